@@ -18,15 +18,18 @@ dependencies:
   - libcurl=8
   - libduckdb=1.4.3
   - libnghttp2=1
+  - libparquet=23.0
   - libutf8proc=2
   - mimalloc=3.2
   - nlohmann_json=3.12
   - openssl=3
+  - prometheus-cpp=1.3
   - quickjs=2025.09.13
   - re2
   - rocksdb=11.8
   - simdjson=4.6
   - spdlog=1.17
+  - yaml-cpp=0.8
   - zlib=1.3
   # Build
   - ccache=4
