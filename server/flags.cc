@@ -35,6 +35,17 @@ void SplitHostPort(const std::string& text, transport::Port::Options& port) {
   port.number = static_cast<uint16_t>(number);
 }
 
+// Clients take an emulator's address bare, with a scheme, or with the API's path too.
+std::string StorageEndpoint(const std::string& text) {
+  std::string_view address = absl::StripSuffix(absl::StripSuffix(text, "/"), "/storage/v1");
+  const bool secure = absl::ConsumePrefix(&address, "https://");
+  if (!secure) absl::ConsumePrefix(&address, "http://");
+  if (address.empty() || address.find_first_of("/?#@ ") != std::string_view::npos) {
+    throw CLI::ValidationError("--storage-endpoint", "'" + text + "' is not http://HOST:PORT");
+  }
+  return (secure ? "https://" : "http://") + std::string(address);
+}
+
 }  // namespace
 
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
@@ -56,6 +67,11 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
       ->capture_default_str();
   auto* in_memory = app.add_flag("--in-memory", flags.store.in_memory, "Keep nothing on disk");
   app.add_flag("--sync", flags.store.sync, "Sync to disk before each reply, not within a second");
+  app.add_option("--bucket-dir", flags.bucket_dir,
+                 "Folder whose subfolders are the gs:// buckets; DATA_DIR/buckets by default");
+  app.add_option("--storage-endpoint", flags.storage_endpoint,
+                 "A Cloud Storage emulator that holds the buckets instead")
+      ->type_name("URL");
   AddDuration(app, "--buffer-time", flags.buffer_time,
               "How long rows stay in the streaming buffer");
   AddDuration(app, "--pull-wait", flags.pull_wait, "How long an empty Pull is held");
@@ -94,6 +110,12 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
       throw CLI::ValidationError("--sync",
                                  "there is nothing to sync with " + in_memory->get_name());
     }
+    if (!flags.storage_endpoint.empty()) {
+      if (!flags.bucket_dir.empty())
+        throw CLI::ValidationError("--bucket-dir", "it cannot be used with --storage-endpoint");
+      flags.storage_endpoint = StorageEndpoint(flags.storage_endpoint);
+    }
+    if (flags.bucket_dir.empty()) flags.bucket_dir = flags.store.folder + "/buckets";
     const auto found = levels.find(absl::AsciiStrToLower(level));
     if (found == levels.end()) {
       throw CLI::ValidationError("--log-level",

@@ -16,6 +16,8 @@ struct Flags {
   absl::Duration buffer_time = absl::Seconds(30);
   absl::Duration pull_wait = absl::Seconds(20);
   bool lenient = false;
+  std::string bucket_dir;
+  std::string storage_endpoint;  // Empty, or SCHEME://HOST[:PORT].
   log::Level log_level = log::Level::kInfo;
 };
 

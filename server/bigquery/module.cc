@@ -2,6 +2,7 @@
 
 #include "server/bigquery/catalog/catalog.h"
 #include "server/bigquery/errors.h"
+#include "server/bigquery/files/buckets.h"
 #include "server/bigquery/rest/routes.h"
 #include "server/bigquery/rpc/read_service.h"
 #include "server/bigquery/rpc/write_service.h"
@@ -14,7 +15,8 @@ class Service final : public Module {
  public:
   explicit Service(const ModuleOptions& options)
       : catalog_({options.store, options.runtime, options.buffer_time}, options.on_tables_changed),
-        jobs_(catalog_, options.lenient) {}
+        buckets_(options.bucket_dir, options.storage_endpoint),
+        jobs_(catalog_, buckets_, options.lenient) {}
 
   absl::Status Load() {
     RETURN_IF_ERROR(catalog_.Load());
@@ -39,6 +41,7 @@ class Service final : public Module {
 
  private:
   Catalog catalog_;
+  files::Buckets buckets_;
   jobs::Jobs jobs_;
   ReadSessions read_sessions_{catalog_, jobs_};
   Sink sink_{catalog_};

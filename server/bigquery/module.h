@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
@@ -22,6 +23,8 @@ struct ModuleOptions {
   bool lenient;
   // Called, with locks held, after a table is created, redefined or deleted.
   std::function<void()> on_tables_changed = [] {};
+  std::string bucket_dir;
+  std::string storage_endpoint;  // If set, it takes the place of `bucket_dir`.
 };
 
 class Module {

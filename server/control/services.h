@@ -19,6 +19,8 @@ class Services {
     absl::Duration buffer_time;
     absl::Duration pull_wait;
     bool lenient;
+    std::string bucket_dir;
+    std::string storage_endpoint;
     std::function<void()> shut_down;  // Answers POST /shutdown.
   };
 

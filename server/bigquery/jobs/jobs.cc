@@ -118,8 +118,9 @@ absl::Status ErrorOf(const Json& job) {
                                : errors::WithReason(reason, TextOf(error, "message"));
 }
 
-Jobs::Jobs(Catalog& catalog, bool lenient)
+Jobs::Jobs(Catalog& catalog, const files::Buckets& buckets, bool lenient)
     : catalog_(catalog),
+      buckets_(buckets),
       environment_(catalog.environment()),
       lenient_(lenient),
       engine_(std::make_unique<sql::Engine>()),
@@ -266,6 +267,7 @@ void Jobs::Execute(Running& running, Json& job) {
   if (query.contains("defaultDataset"))
     session.defaults = TableNamed(query["defaultDataset"]).parent;
   JobContext context{catalog_,
+ buckets_,
                      *engine_,
                      running.cancellation,
                      session,
@@ -364,7 +366,7 @@ absl::Status Jobs::DescribeView(const std::string& project, Json& table) {
   if (!view.contains("query")) table.erase("view");
   Session session;
   sql::Cancellation never;
-  JobContext context{catalog_, *engine_, never, session, project};
+  JobContext context{catalog_, buckets_, *engine_, never, session, project};
   return Outcome([&] {
     if (table.contains("view")) CheckDialect(view, lenient_);
     Statement(context, {}).DescribeView(project, table);
@@ -374,7 +376,7 @@ absl::Status Jobs::DescribeView(const std::string& project, Json& table) {
 absl::StatusOr<TableName> Jobs::Restrict(const TableName& table, const std::string& condition) {
   Session session;
   sql::Cancellation never;
-  JobContext context{catalog_, *engine_, never, session, table.parent.project};
+  JobContext context{catalog_, buckets_, *engine_, never, session, table.parent.project};
   TableName result;
   RETURN_IF_ERROR(Outcome([&] {
     const sql::Bindings none;

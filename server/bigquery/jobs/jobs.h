@@ -12,6 +12,7 @@
 #include <absl/status/statusor.h>
 
 #include "server/bigquery/catalog/catalog.h"
+#include "server/bigquery/files/buckets.h"
 #include "server/common/worker_pool.h"
 
 namespace sluice::sql {
@@ -32,7 +33,7 @@ struct JobName {
 // it is accepted. Thread-safe.
 class Jobs {
  public:
-  Jobs(Catalog& catalog, bool lenient);
+  Jobs(Catalog& catalog, const files::Buckets& buckets, bool lenient);
   ~Jobs();
 
   absl::Status Load();
@@ -70,6 +71,7 @@ class Jobs {
   void CancelAll(std::unique_lock<std::mutex>& lock);
 
   Catalog& catalog_;
+  const files::Buckets& buckets_;
   const Environment& environment_;
   const bool lenient_;
   const std::unique_ptr<sql::Engine> engine_;

@@ -7,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "server/bigquery/files/buckets.h"
 #include "server/bigquery/jobs/resolver.h"
 #include "server/sql/analysis/analyzer.h"
 #include "server/sql/execution/engine.h"
@@ -16,6 +17,7 @@ namespace sluice::bigquery::jobs {
 // What every statement of a job needs.
 struct JobContext {
   Catalog& catalog;
+  const files::Buckets& buckets;
   sql::Engine& engine;
   sql::Cancellation& cancellation;
   Session& session;

@@ -4,6 +4,7 @@
 
 #include "server/common/avro/datum.h"
 #include "server/common/fault.h"
+#include "server/common/status.h"
 #include "server/common/wire.h"
 
 namespace sluice::avro {
@@ -15,17 +16,11 @@ constexpr size_t kValuesPerByte = 32;
 
 class BinaryDecoder {
  public:
-  BinaryDecoder(std::string_view datum, Visitor* visitor)
-      : input_(datum),
-        values_left_(kFreeValues + kValuesPerByte * datum.size()),
-        visitor_(visitor) {}
+  BinaryDecoder(std::string_view input, size_t& values_left, Visitor* visitor)
+      : input_(input), values_left_(values_left), visitor_(visitor) {}
 
-  absl::Status Decode(const Node& type) {
-    if (!Value(type, 0)) return fault_.status();
-    if (input_.done()) return absl::OkStatus();
-    fault_.Set(input_.rest().size(), " bytes follow the end of the datum");
-    return fault_.status();
-  }
+  absl::Status Decode(const Node& type) { return Value(type, 0) ? absl::OkStatus() : fault_.status(); }
+  std::string_view rest() const { return input_.rest(); }
 
  private:
   bool Value(const Node& node, int depth) {
@@ -165,15 +160,28 @@ class BinaryDecoder {
   bool Truncated() { return fault_.Set("the data ends too soon"); }
 
   wire::Reader input_;
-  size_t values_left_;
+  size_t& values_left_;
   Visitor* const visitor_;
   Fault fault_;
 };
 
 }  // namespace
 
+DatumReader::DatumReader(std::string_view datums)
+    : rest_(datums), values_left_(kFreeValues + kValuesPerByte * datums.size()) {}
+
+absl::Status DatumReader::Next(const Node& type, Visitor* visitor) {
+  BinaryDecoder decoder(rest_, values_left_, visitor);
+  absl::Status decoded = decoder.Decode(type);
+  rest_ = decoder.rest();
+  return decoded;
+}
+
 absl::Status DecodeBinary(const Node& type, std::string_view datum, Visitor* visitor) {
-  return BinaryDecoder(datum, visitor).Decode(type);
+  DatumReader reader(datum);
+  RETURN_IF_ERROR(reader.Next(type, visitor));
+  if (reader.done()) return absl::OkStatus();
+  return InvalidArgument(reader.bytes_left(), " bytes follow the end of the datum");
 }
 
 }  // namespace sluice::avro

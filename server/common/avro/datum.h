@@ -32,4 +32,18 @@ absl::Status DecodeBinary(const Node& type, std::string_view datum, Visitor* vis
 // Avro's own JSON encoding, which wraps a union's value. Keys that a record lacks are ignored.
 absl::Status DecodeJson(const Node& type, std::string_view datum, Visitor* visitor = nullptr);
 
+// Decodes binary datums that follow one another, as in a block of a container file.
+class DatumReader {
+ public:
+  explicit DatumReader(std::string_view datums);
+
+  bool done() const { return rest_.empty(); }
+  absl::Status Next(const Node& type, Visitor* visitor);
+  size_t bytes_left() const { return rest_.size(); }
+
+ private:
+  std::string_view rest_;
+  size_t values_left_;
+};
+
 }  // namespace sluice::avro
