@@ -44,8 +44,8 @@ absl::Status Serve(const Flags& flags) {
                    control::Services::Open(*store, {.buffer_time = flags.buffer_time,
                                                     .pull_wait = flags.pull_wait,
                                                     .lenient = flags.lenient,
-.bucket_dir = flags.bucket_dir,
-.storage_endpoint = flags.storage_endpoint,
+                                                    .bucket_dir = flags.bucket_dir,
+                                                    .storage_endpoint = flags.storage_endpoint,
                                                     .shut_down = [] { kill(getpid(), SIGTERM); }}));
   ASSIGN_OR_RETURN(const auto port, transport::Port::Open(flags.port, services->table()));
 

@@ -22,7 +22,7 @@ Services::Services(storage::Store& store, const Options& options)
       clock_control_(store, runtime_),
       bigquery_({store, runtime_, options.buffer_time, options.lenient,
                  [this] { runtime_.workers.Post([this] { pubsub_.OnTablesChanged(); }); },
- options.bucket_dir, options.storage_endpoint}),
+                 options.bucket_dir, options.storage_endpoint}),
       pubsub_({store, runtime_, bigquery_, options.pull_wait, options.lenient}) {}
 
 absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,

@@ -130,7 +130,8 @@ class NewFile final : public Draft {
   const fs::path target_;
 };
 
-// Arrow finishes an upload even when it is abandoned, so none starts before all the bytes are there.
+// Arrow finishes an upload even when it is abandoned, so none starts before all the bytes are
+// there.
 class NewUpload final : public Draft {
  public:
   NewUpload(std::string uri, std::shared_ptr<arrow::fs::FileSystem> remote, std::string target)
@@ -253,7 +254,8 @@ absl::StatusOr<std::vector<ObjectInfo>> Buckets::List(std::string_view uri) cons
   ASSIGN_OR_RETURN(const ObjectName name, ObjectName::Parse(uri));
   const std::vector<std::string_view> parts = absl::StrSplit(name.object, '*');
   if (parts.size() > 2)
-    return InvalidArgument("Using multiple asterisks in a Cloud Storage URI is not supported: ", uri);
+    return InvalidArgument("Using multiple asterisks in a Cloud Storage URI is not supported: ",
+                           uri);
   RETURN_IF_ERROR(CheckBucket(name.bucket));
   std::vector<ObjectInfo> matches;
   if (parts.size() == 1) {

@@ -47,8 +47,9 @@ class NewObject {
 };
 
 // What gs:// URIs stand for: files under a folder, whose subfolders are the buckets, or objects on
-// a Cloud Storage emulator. No bucket is ever created. Every call blocks. A missing bucket or object
-// is NOT_FOUND, and any other failure INVALID_ARGUMENT, which no client retries. Thread-safe.
+// a Cloud Storage emulator. No bucket is ever created. Every call blocks. A missing bucket or
+// object is NOT_FOUND, and any other failure INVALID_ARGUMENT, which no client retries.
+// Thread-safe.
 class Buckets {
  public:
   // An `endpoint` (http://HOST:PORT) takes the place of `folder`.

@@ -79,10 +79,10 @@ absl::Status Inflate(arrow::util::Codec& codec, std::string_view data, std::stri
   size_t size = 0;
   while (!decompressor->IsFinished()) {
     if (size == out.size()) out.resize(std::min(2 * (size + data.size()) + 1024, kMaxBytes + 1));
-    ASSIGN_OR_RETURN(const auto step, Check(decompressor->Decompress(
-                                          std::ssize(data), BytesOf(data),
-                                          static_cast<int64_t>(out.size() - size),
-                                          BytesOf(out) + size)));
+    ASSIGN_OR_RETURN(const auto step,
+                     Check(decompressor->Decompress(std::ssize(data), BytesOf(data),
+                                                    static_cast<int64_t>(out.size() - size),
+                                                    BytesOf(out) + size)));
     if (step.bytes_read + step.bytes_written == 0 && !decompressor->IsFinished())
       return Damaged("a block is cut short");
     data.remove_prefix(step.bytes_read);

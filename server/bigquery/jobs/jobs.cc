@@ -267,7 +267,7 @@ void Jobs::Execute(Running& running, Json& job) {
   if (query.contains("defaultDataset"))
     session.defaults = TableNamed(query["defaultDataset"]).parent;
   JobContext context{catalog_,
- buckets_,
+                     buckets_,
                      *engine_,
                      running.cancellation,
                      session,

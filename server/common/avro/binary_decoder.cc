@@ -19,7 +19,9 @@ class BinaryDecoder {
   BinaryDecoder(std::string_view input, size_t& values_left, Visitor* visitor)
       : input_(input), values_left_(values_left), visitor_(visitor) {}
 
-  absl::Status Decode(const Node& type) { return Value(type, 0) ? absl::OkStatus() : fault_.status(); }
+  absl::Status Decode(const Node& type) {
+    return Value(type, 0) ? absl::OkStatus() : fault_.status();
+  }
   std::string_view rest() const { return input_.rest(); }
 
  private:
