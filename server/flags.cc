@@ -1,6 +1,7 @@
 #include "server/flags.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include <CLI/CLI.hpp>
 #include <absl/strings/ascii.h>
@@ -46,6 +47,42 @@ std::string StorageEndpoint(const std::string& text) {
   return (secure ? "https://" : "http://") + std::string(address);
 }
 
+// --config, and the flags with which goccy's BigQuery emulator is started.
+void AddSeeding(CLI::App& app, Flags& flags) {
+  const auto add_file = [&flags](const std::string& file) {
+    if (!file.empty()) flags.seeds.files.push_back(file);
+  };
+  app.add_option_function<std::string>("--config", add_file,
+                                       "Resources, rows and messages to have in place at start")
+      ->type_name("FILE");
+  app.add_option_function<std::string>("--data-from-yaml", add_file,
+                                       "The same, as goccy's emulator names it")
+      ->type_name("FILE");
+  app.add_option("--project", flags.seeds.project,
+                 "Project for --dataset and for a config's names");
+  app.add_option("--dataset", flags.seeds.datasets, "Datasets to have in place at start")
+      ->delimiter(',')
+      ->take_all();
+  app.add_option("--grpc-port", flags.port.second_number, "A second port that serves the same");
+}
+
+void CompleteSeeds(config::Seeds& seeds) {
+  if (const char* id = std::getenv("BIGQUERY_EMULATOR_PROJECT"); id && seeds.project.empty())
+    seeds.project = id;
+  if (const char* id = std::getenv("BIGQUERY_EMULATOR_DATASET"); id && seeds.datasets.empty())
+    seeds.datasets = {id};
+  std::erase(seeds.datasets, "");
+  if (!seeds.datasets.empty() && seeds.project.empty())
+    throw CLI::ValidationError("--dataset", "give its project with --project");
+}
+
+// Kubernetes sets such as SLUICE_PORT=tcp://10.0.0.1:8085 in the pods beside a service of that
+// name.
+bool IsServiceLink(const std::string& variable) {
+  const char* const value = std::getenv(variable.c_str());
+  return value != nullptr && std::string_view(value).starts_with("tcp://");
+}
+
 }  // namespace
 
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
@@ -77,20 +114,21 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   AddDuration(app, "--pull-wait", flags.pull_wait, "How long an empty Pull is held");
   app.add_flag("--lenient", flags.lenient,
                "Accept what other emulators accept and production refuses");
-  const std::map<std::string, log::Level> levels = {{"debug", log::Level::kDebug},
-                                                    {"info", log::Level::kInfo},
-                                                    {"warning", log::Level::kWarning},
-                                                    {"error", log::Level::kError}};
+  const std::map<std::string, log::Level> levels = {
+      {"debug", log::Level::kDebug},  {"info", log::Level::kInfo},
+      {"warn", log::Level::kWarning}, {"warning", log::Level::kWarning},
+      {"fatal", log::Level::kError},  {"error", log::Level::kError}};
   std::string level = "info";
   app.add_option("--log-level", level, "debug (logs each call), info, warning or error")
       ->capture_default_str();
-  auto* config = app.add_option("--config")->group("");
+  AddSeeding(app, flags);
 
   for (CLI::Option* option : app.get_options()) {
     if (option == app.get_help_ptr() || option == app.get_version_ptr()) continue;
-    option->envname(
+    const std::string variable =
         "SLUICE_" +
-        absl::StrReplaceAll(absl::AsciiStrToUpper(option->get_single_name()), {{"-", "_"}}));
+        absl::StrReplaceAll(absl::AsciiStrToUpper(option->get_single_name()), {{"-", "_"}});
+    if (!IsServiceLink(variable)) option->envname(variable);
   }
 
   try {
@@ -105,7 +143,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
       if (!typed(host)) flags.port.host = both.host;
       if (!typed(port)) flags.port.number = both.number;
     }
-    if (*config) throw CLI::ValidationError("--config", "Sluice does not support config files");
+    CompleteSeeds(flags.seeds);
     if (flags.store.in_memory && flags.store.sync) {
       throw CLI::ValidationError("--sync",
                                  "there is nothing to sync with " + in_memory->get_name());

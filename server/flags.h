@@ -5,6 +5,7 @@
 #include <absl/time/time.h>
 
 #include "server/common/log.h"
+#include "server/control/config/sources.h"
 #include "server/transport/port.h"
 #include "storage/store.h"
 
@@ -18,6 +19,7 @@ struct Flags {
   bool lenient = false;
   std::string bucket_dir;
   std::string storage_endpoint;  // Empty, or SCHEME://HOST[:PORT].
+  config::Seeds seeds;
   log::Level log_level = log::Level::kInfo;
 };
 

@@ -1,5 +1,6 @@
 #include <csignal>
 #include <cstdlib>
+#include <future>
 #include <iostream>
 #include <thread>
 
@@ -17,14 +18,24 @@ namespace {
 // Whatever was acknowledged is already stored, so a stop that drags on can be cut short.
 constexpr std::chrono::seconds kLongestStop(4);
 
-// Blocked before any thread starts, so that only the wait in Serve receives them.
-sigset_t BlockStopSignals() {
+// To be called before any thread starts, so that only its own receives the signals.
+std::future<void> WatchStopSignals() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
+  std::promise<void> stop;
+  std::future<void> stopping = stop.get_future();
+  std::thread([signals, stop = std::move(stop)]() mutable {
+    int received = 0;
+    sigwait(&signals, &received);
+    log::Info("Stopping");
+    stop.set_value();
+    std::this_thread::sleep_for(kLongestStop);
+    std::_Exit(0);
+  }).detach();
+  return stopping;
 }
 
 void AllowManyConnections() {
@@ -35,7 +46,7 @@ void AllowManyConnections() {
 }
 
 absl::Status Serve(const Flags& flags) {
-  const sigset_t stop_signals = BlockStopSignals();
+  const std::future<void> stopping = WatchStopSignals();
   std::signal(SIGPIPE, SIG_IGN);
   AllowManyConnections();
 
@@ -47,6 +58,7 @@ absl::Status Serve(const Flags& flags) {
                                                     .bucket_dir = flags.bucket_dir,
                                                     .storage_endpoint = flags.storage_endpoint,
                                                     .shut_down = [] { kill(getpid(), SIGTERM); }}));
+  RETURN_IF_ERROR(services->config().Start(flags.seeds));
   ASSIGN_OR_RETURN(const auto port, transport::Port::Open(flags.port, services->table()));
 
   log::Info(flags.store.in_memory ? "State is kept in memory only"
@@ -54,13 +66,7 @@ absl::Status Serve(const Flags& flags) {
   // Google's emulator prints this line, and Testcontainers waits for it, at any log level.
   std::cerr << absl::StrCat("INFO: Server started, listening on ", port->number(), "\n");
 
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  log::Info("Stopping");
-  std::thread([] {
-    std::this_thread::sleep_for(kLongestStop);
-    std::_Exit(0);
-  }).detach();
+  stopping.wait();
   return absl::OkStatus();
 }
 

@@ -1,6 +1,9 @@
+find_package(yaml-cpp CONFIG REQUIRED)
 sluice_library(control
   PUBLIC sluice_pubsub sluice_storage sluice_transport
   PRIVATE sluice_control_protos ${CMAKE_DL_LIBS})
 # Nothing calls into these protos, but the method table and reflection need their descriptors.
 target_link_libraries(sluice_control PRIVATE
   -Wl,--no-as-needed google-cloud-cpp::bigquery_protos -Wl,--as-needed)
+target_link_libraries(sluice_control PRIVATE
+  sluice_config_protos nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)

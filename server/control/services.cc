@@ -15,6 +15,12 @@ transport::HttpResponse PlainText(std::string text) {
   return {200, std::move(text), "text/plain; charset=UTF-8"};
 }
 
+absl::StatusOr<std::shared_ptr<const transport::MethodTable>> OpenCopy(
+    const Services::Options& options, storage::Store& store) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Services> copy, Services::Open(store, options));
+  return std::shared_ptr<const transport::MethodTable>(copy, &copy->table());
+}
+
 }  // namespace
 
 Services::Services(storage::Store& store, const Options& options)
@@ -23,7 +29,9 @@ Services::Services(storage::Store& store, const Options& options)
       bigquery_({store, runtime_, options.buffer_time, options.lenient,
                  [this] { runtime_.workers.Post([this] { pubsub_.OnTablesChanged(); }); },
                  options.bucket_dir, options.storage_endpoint}),
-      pubsub_({store, runtime_, bigquery_, options.pull_wait, options.lenient}) {}
+      pubsub_({store, runtime_, bigquery_, options.pull_wait, options.lenient}),
+      config_({store, table_, std::bind_front(OpenCopy, options)},
+              [this] { return pubsub_.Projects(); }) {}
 
 absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
                                                          const Options& options) {
@@ -37,6 +45,7 @@ absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
   services->clock_control_.Register(services->table_);
   services->bigquery_.Register(services->table_);
   services->pubsub_.Register(services->table_);
+  services->config_.Register(services->table_);
   services->AddEmulatorRoutes(options.shut_down);
   return services;
 }

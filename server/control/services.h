@@ -5,6 +5,7 @@
 
 #include "server/common/runtime.h"
 #include "server/control/clock_control.h"
+#include "server/control/config/service.h"
 #include "server/control/lazy_bigquery.h"
 #include "server/pubsub/module.h"
 #include "server/transport/method_table.h"
@@ -29,6 +30,7 @@ class Services {
   ~Services() { runtime_.Stop(); }
 
   const transport::MethodTable& table() const { return table_; }
+  config::Service& config() { return config_; }
 
  private:
   Services(storage::Store& store, const Options& options);
@@ -42,6 +44,7 @@ class Services {
   LazyBigQuery bigquery_;
   pubsub::Module pubsub_;
   transport::MethodTable table_;
+  config::Service config_;  // Last, because its thread calls the rest.
 };
 
 }  // namespace sluice::control

@@ -54,6 +54,15 @@ absl::Status Module::Reset() {
 
 void Module::OnTablesChanged() { exports_->OnTablesChanged(); }
 
+std::set<std::string> Module::Projects() {
+  std::set<std::string> ids;
+  for (const std::string& name : schemas_->Names()) ids.emplace(ProjectId(name));
+  const Broker::Lock lock(*broker_);
+  for (const auto& [name, topic] : broker_->topics.entries) ids.emplace(ProjectId(name));
+  for (const auto& [name, entry] : broker_->subscriptions.entries) ids.emplace(ProjectId(name));
+  return ids;
+}
+
 absl::StatusOr<uint64_t> Module::FindResourceId(std::string_view name) {
   const std::string_view collection = NamePart(name, 2);
   if (collection == "schemas") return schemas_->IdOf(name);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <set>
+#include <string>
 
 #include <absl/status/statusor.h>
 
@@ -37,6 +39,8 @@ class Module {
   absl::Status Reset();
   // To be called after a table is created, changed or deleted.
   void OnTablesChanged();
+  // The ids of the projects that have a schema, a topic or a subscription.
+  std::set<std::string> Projects();
 
  private:
   absl::StatusOr<uint64_t> FindResourceId(std::string_view name);

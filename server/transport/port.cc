@@ -61,17 +61,9 @@ class SharedPort final : public Port {
 
   absl::Status Start() {
     ASSIGN_OR_RETURN(const auto addresses, Resolve(options_.host, *accepting_));
-    error_code error = Listen(addresses);
-    // A port that was free in the first family may be taken in the second.
-    for (int tries = 0; options_.number == 0 && error == asio::error::address_in_use && tries < 20;
-         ++tries) {
-      error = Listen(addresses);
-    }
-    if (error) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("Cannot listen on ", options_.host, " port ", options_.number, ": ",
-                       error.message(), ". Choose another --port or --host."));
-    }
+    ASSIGN_OR_RETURN(number_, Listen(addresses, options_.number, "--port"));
+    if (options_.second_number != 0 && options_.second_number != number_)
+      RETURN_IF_ERROR(Listen(addresses, options_.second_number, "--grpc-port").status());
     RunGrpcOn(loops_);
     ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(table_));
     asio::post(*accepting_, [this] {
@@ -83,26 +75,41 @@ class SharedPort final : public Port {
   uint16_t number() const override { return number_; }
 
  private:
-  error_code Listen(const std::vector<asio::ip::address>& addresses) {
-    acceptors_.clear();
-    number_ = options_.number;
+  absl::StatusOr<uint16_t> Listen(const std::vector<asio::ip::address>& addresses, uint16_t wanted,
+                                  std::string_view flag) {
+    // A port that was free in the first family may be taken in the second.
+    for (int tries = 0;; ++tries) {
+      uint16_t number = wanted;
+      const error_code error = TryToListen(addresses, number);
+      if (!error) return number;
+      if (wanted == 0 && error == asio::error::address_in_use && tries < 20) continue;
+      return absl::FailedPreconditionError(absl::StrCat("Cannot listen on ", options_.host,
+                                                        " port ", wanted, ": ", error.message(),
+                                                        ". Choose another ", flag, " or --host."));
+    }
+  }
+
+  error_code TryToListen(const std::vector<asio::ip::address>& addresses, uint16_t& number) {
+    std::list<tcp::acceptor> opened;
     error_code error;
     for (const asio::ip::address& address : addresses) {
       try {
-        const tcp::endpoint endpoint(address, number_);
+        const tcp::endpoint endpoint(address, number);
         tcp::acceptor acceptor(*accepting_, endpoint.protocol());
         acceptor.set_option(tcp::acceptor::reuse_address(true));
         if (address.is_v6()) acceptor.set_option(asio::ip::v6_only(true));
         acceptor.bind(endpoint);
         acceptor.listen();
-        number_ = acceptor.local_endpoint().port();
-        acceptors_.push_back(std::move(acceptor));
+        number = acceptor.local_endpoint().port();
+        opened.push_back(std::move(acceptor));
       } catch (const boost::system::system_error& failure) {
         error = failure.code();
         if (error == asio::error::address_in_use) return error;
       }
     }
-    return acceptors_.empty() ? error : error_code();
+    if (opened.empty()) return error;
+    acceptors_.splice(acceptors_.end(), opened);
+    return {};
   }
 
   void Accept(tcp::acceptor& acceptor) {

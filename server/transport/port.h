@@ -17,6 +17,7 @@ class Port {
     std::string host = "localhost";
     uint16_t number = 8085;  // 0 picks a free one.
     std::vector<std::string> allowed_hosts;
+    uint16_t second_number = 0;  // If not 0, a further port that serves the same.
   };
 
   // `table` outlives the port.

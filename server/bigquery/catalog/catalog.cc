@@ -112,6 +112,15 @@ absl::StatusOr<Catalog::Resource> Catalog::GetDataset(const DatasetName& name) c
   return found->second->resource;
 }
 
+std::vector<std::string> Catalog::ListProjects() const {
+  const std::shared_lock lock(mutex_);
+  std::vector<std::string> ids;
+  for (const auto& [key, dataset] : datasets_) {
+    if (ids.empty() || ids.back() != key.first) ids.push_back(key.first);
+  }
+  return ids;
+}
+
 std::vector<Catalog::Resource> Catalog::ListDatasets(const std::string& project) const {
   const std::shared_lock lock(mutex_);
   std::vector<Resource> resources;

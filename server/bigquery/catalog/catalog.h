@@ -33,6 +33,8 @@ class Catalog {
   using Resource = std::shared_ptr<const Json>;
   absl::StatusOr<Resource> CreateDataset(const std::string& project, const Json& sent);
   absl::StatusOr<Resource> GetDataset(const DatasetName& name) const;
+  // The ids of the projects that have a dataset, in order.
+  std::vector<std::string> ListProjects() const;
   std::vector<Resource> ListDatasets(const std::string& project) const;
   absl::StatusOr<Resource> UpdateDataset(const DatasetName& name, const ResourceUpdate& update);
   absl::Status DeleteDataset(const DatasetName& name, bool with_contents);

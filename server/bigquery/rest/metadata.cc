@@ -1,4 +1,4 @@
-// The methods of the `datasets` and `tables` collections.
+// The methods of the `projects`, `datasets` and `tables` collections.
 
 #include <algorithm>
 
@@ -11,6 +11,7 @@
 #include "server/bigquery/rest/request.h"
 #include "server/bigquery/tables/maintenance.h"
 #include "server/bigquery/tables/scan.h"
+#include "server/common/project_number.h"
 #include "server/common/status.h"
 #include "server/values/text.h"
 
@@ -148,6 +149,25 @@ Response ShowTable(const Request& request, const Table& table,
 }
 
 }  // namespace
+
+Response ListProjects(const Request& request) {
+  ASSIGN_OR_RETURN(const Page page, PageOf(request));
+  const std::vector<std::string> ids = request.catalog.ListProjects();
+  Json list = {{"kind", "bigquery#projectList"}, {"totalItems", ids.size()}};
+  for (const std::string& id : ids) {
+    if (id < page.first) continue;
+    if (list["projects"].size() == page.size) {
+      list["nextPageToken"] = absl::WebSafeBase64Escape(id);
+      break;
+    }
+    list["projects"].push_back({{"kind", "bigquery#project"},
+                                {"id", id},
+                                {"numericId", ProjectNumber(id)},
+                                {"projectReference", {{"projectId", id}}},
+                                {"friendlyName", id}});
+  }
+  return list.dump();
+}
 
 Response InsertDataset(const Request& request) {
   ASSIGN_OR_RETURN(const Json body, request.Body());

@@ -45,6 +45,8 @@ struct Request {
 // The JSON of the response. An empty one is sent as 204.
 using Response = absl::StatusOr<std::string>;
 
+Response ListProjects(const Request& request);
+
 Response InsertDataset(const Request& request);
 Response GetDataset(const Request& request);
 Response ListDatasets(const Request& request);

@@ -18,12 +18,13 @@ namespace {
 
 struct Route {
   std::string_view method;
-  std::string_view path;  // After /projects/{project}.
+  std::string_view path;  // After /projects/{project}; empty for /projects itself.
   Response (*handler)(const Request&);
   absl::Status (*waiting_handler)(const Request&, Reply) = nullptr;
 };
 
 constexpr Route kRoutes[] = {
+    {"GET", "", ListProjects},
     {"POST", "/datasets", InsertDataset},
     {"GET", "/datasets", ListDatasets},
     {"GET", "/datasets/{dataset}", GetDataset},
@@ -53,7 +54,6 @@ struct MissingFeature {
 };
 
 constexpr MissingFeature kMissingFeatures[] = {
-    {"", "listing projects"},
     {"/*/serviceAccount", "BigQuery service accounts"},
     {"/*/datasets/*:undelete", "undeleting datasets"},
     {"/*/datasets/*/routines", "the routines API (use DDL)"},
@@ -172,7 +172,7 @@ void AddRoutes(Catalog& catalog, jobs::Jobs& jobs, transport::MethodTable& table
   for (const std::string_view prefix : {"/bigquery/v2/projects", "/projects"}) {
     for (const Route& route : kRoutes) {
       table.AddHttp(
-          route.method, absl::StrCat(prefix, "/{project}", route.path),
+          route.method, absl::StrCat(prefix, route.path.empty() ? "" : "/{project}", route.path),
           [&catalog, &jobs, &route, scans](std::shared_ptr<transport::HttpCall> call,
                                            transport::PathVariables path) {
             catalog.environment().runtime.workers.Post(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <ranges>
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
@@ -166,6 +167,12 @@ absl::StatusOr<uint64_t> SchemaRegistry::IdOf(std::string_view name) const {
 bool SchemaRegistry::Exists(uint64_t id) const {
   const std::lock_guard lock(mutex_);
   return histories_by_id_.contains(id);
+}
+
+std::vector<std::string> SchemaRegistry::Names() const {
+  const std::lock_guard lock(mutex_);
+  const auto names = std::views::keys(histories_by_name_);
+  return {names.begin(), names.end()};
 }
 
 absl::StatusOr<SchemaValidator> SchemaRegistry::ValidatorFor(

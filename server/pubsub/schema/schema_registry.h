@@ -39,6 +39,7 @@ class SchemaRegistry {
   absl::StatusOr<uint64_t> Resolve(const google::pubsub::v1::SchemaSettings& settings) const;
   absl::StatusOr<uint64_t> IdOf(std::string_view name) const;
   bool Exists(uint64_t id) const;
+  std::vector<std::string> Names() const;
 
   // For `settings` that resolved to `id`. Cheap: take one per publish request, so that a new
   // revision applies at once. Fails if the schema, or every allowed revision, has been deleted.

@@ -1,0 +1,170 @@
+#include "server/control/config/export.h"
+
+#include <algorithm>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/strip.h>
+#include <yaml-cpp/emitter.h>
+
+#include "server/bigquery/schema/hidden_dataset.h"
+#include "server/control/config/api.h"
+
+namespace sluice::config {
+namespace {
+
+using Document = nlohmann::ordered_json;
+
+// The order in which people read them. Other keys follow `description`, alphabetically.
+constexpr std::string_view kKeyOrder[] = {
+    "id",          "name",   "datasetId", "tableId", "topic",         "type",     "mode",
+    "description", "fields", "schemas",   "topics",  "subscriptions", "datasets", "tables"};
+
+Document InReadingOrder(const Json& value) {
+  if (!value.is_structured()) return value;
+  Document ordered = value.is_array() ? Document::array() : Document::object();
+  if (value.is_array()) {
+    for (const Json& item : value) ordered.push_back(InReadingOrder(item));
+    return ordered;
+  }
+  for (const std::string_view key : kKeyOrder) {
+    if (value.contains(key)) ordered[key] = InReadingOrder(value[key]);
+    if (key != "description") continue;
+    for (const auto& [other, member] : value.items()) {
+      if (std::ranges::find(kKeyOrder, other) == std::end(kKeyOrder))
+        ordered[other] = InReadingOrder(member);
+    }
+  }
+  return ordered;
+}
+
+// Leaves unquoted only what every YAML reader takes for text.
+void EmitText(YAML::Emitter& out, const std::string& text) {
+  constexpr std::string_view kWords[] = {"true", "false", "yes", "no",  "on",
+                                         "off",  "y",     "n",   "null"};
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("_-./", c);
+  };
+  const auto is_literal = [](char c) { return absl::ascii_isprint(c) || c == '\n'; };
+  if (absl::ascii_isalpha(text[0]) && std::ranges::all_of(text, is_plain) &&
+      std::ranges::find(kWords, absl::AsciiStrToLower(text)) == std::end(kWords)) {
+    out << text;
+  } else if (absl::StrCat(absl::StripAsciiWhitespace(text), "\n") == text && text.size() > 1 &&
+             std::ranges::all_of(text, is_literal)) {
+    out << YAML::Literal << text.substr(0, text.size() - 1);
+  } else {
+    out << YAML::DoubleQuoted << text;
+  }
+}
+
+void Emit(YAML::Emitter& out, const Document& value) {
+  if (value.is_string()) return EmitText(out, value.get_ref<const std::string&>());
+  if (value.is_null()) {
+    out << YAML::Null;
+  } else if (!value.is_structured()) {
+    out << value.dump();
+  } else {
+    if (value.empty()) out << YAML::Flow;
+    out << (value.is_array() ? YAML::BeginSeq : YAML::BeginMap);
+    for (const auto& [key, member] : value.items()) {
+      if (value.is_object()) EmitText(out, key);
+      Emit(out, member);
+    }
+    out << (value.is_array() ? YAML::EndSeq : YAML::EndMap);
+  }
+}
+
+class Exporter {
+ public:
+  explicit Exporter(const Api& api) : api_(api) {}
+
+  absl::StatusOr<Json> ReadProject(const std::string& id) {
+    project_ = "projects/" + id;
+    Json project = Json::object();
+    for (const char* collection : {"schemas", "topics", "subscriptions", "datasets"})
+      RETURN_IF_ERROR(ReadCollection(project_, collection, project));
+    return project;
+  }
+
+  const std::string& comments() const { return comments_; }
+
+ private:
+  absl::Status ReadCollection(const std::string& parent, const std::string& collection,
+                              Json& into) {
+    ASSIGN_OR_RETURN(const auto ids, api_.List(absl::StrCat(parent, "/", collection)));
+    for (const std::string& id : ids) {
+      const std::string name = absl::StrCat(parent, "/", collection, "/", id);
+      if (collection == "datasets" && id == bigquery::kHiddenDataset) continue;
+      ASSIGN_OR_RETURN(Json resource, api_.Read(name));
+      if (resource.is_null()) continue;
+      if (collection == "datasets") {
+        resource["datasetId"] = id;
+        RETURN_IF_ERROR(ReadCollection(name, "tables", resource));
+      } else if (collection == "tables") {
+        resource["tableId"] = id;
+      } else {
+        resource["name"] = id;
+        if (!MakePortable(name, resource)) continue;
+      }
+      into[collection].push_back(std::move(resource));
+    }
+    return absl::OkStatus();
+  }
+
+  // Whether the Pub/Sub resource, as this leaves it, can be made on another server.
+  bool MakePortable(const std::string& name, Json& resource) {
+    if (resource.contains("topic")) {
+      if (resource["topic"] == "_deleted-topic_") {
+        Note(name, "is left out, because it no longer has a topic");
+        return false;
+      }
+      Abbreviate(resource["topic"]);
+    }
+    if (resource.contains("deadLetterPolicy"))
+      Abbreviate(resource["deadLetterPolicy"]["deadLetterTopic"]);
+    if (!resource.contains("schemaSettings")) return true;
+    Json& settings = resource["schemaSettings"];
+    Abbreviate(settings["schema"]);
+    if (settings["schema"] == "_deleted-schema_") {
+      resource.erase("schemaSettings");
+      Note(name, "has no schemaSettings here, because its schema was deleted");
+    } else if (settings.erase("firstRevisionId") + settings.erase("lastRevisionId") > 0) {
+      Note(name, "has no revision range here, because revision ids belong to one server");
+    }
+    return true;
+  }
+
+  void Abbreviate(Json& name) const {
+    const std::string full = name;
+    if (full.starts_with(project_ + "/")) name = full.substr(full.rfind('/') + 1);
+  }
+
+  void Note(const std::string& name, std::string_view what) {
+    absl::StrAppend(&comments_, "# ", Json(name).dump(), " ", what, ".\n");
+  }
+
+  const Api& api_;
+  std::string project_;
+  std::string comments_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> Export(const Api& api, const std::set<std::string>& projects,
+                                   bool as_json) {
+  Exporter exporter(api);
+  Json root = {{"projects", Json::array()}};
+  for (const std::string& id : projects) {
+    ASSIGN_OR_RETURN(Json project, exporter.ReadProject(id));
+    if (project.empty()) continue;
+    project["id"] = id;
+    root["projects"].push_back(std::move(project));
+  }
+  const Document document = InReadingOrder(root);
+  if (as_json) return document.dump(2) + "\n";
+  YAML::Emitter out;
+  Emit(out, document);
+  return absl::StrCat(exporter.comments(), std::string_view(out.c_str(), out.size()), "\n");
+}
+
+}  // namespace sluice::config
