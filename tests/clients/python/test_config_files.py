@@ -1,0 +1,238 @@
+"""How config files, and the files beside them, are read."""
+
+import json
+
+import pytest
+
+from harness.config import Config
+from harness.server import Server
+
+CLEAN = """\
+project: shop
+topics:
+  - name: orders
+    subscriptions:
+      - {name: first, ackDeadlineSeconds: 20, labels: {équipe: café}}
+      - {name: second, ackDeadlineSeconds: 30, labels: {équipe: café}}
+    messages:
+      - text: |
+          Grüße
+          😀
+datasets:
+  - name: sales
+    tables:
+      - name: größen
+        schema: [{name: größe, type: STRING}]
+        rows: [{größe: 大}]
+"""
+ANCHORED = """\
+%YAML 1.2
+---
+# The shop.
+x-labels: &labels {équipe: café}
+defaults: &defaults
+  ack_deadline_seconds: 20  # seconds
+  labels: *labels
+topics:
+- name: projects/shop/topics/orders
+  messages: ["Grüße\\n\\U0001F600\\n"]
+  labels:
+subscriptions:
+- {<<: *defaults, name: projects/shop/subscriptions/first, topic: orders}
+- ack_deadline_seconds: '30'
+  <<: [*defaults, {topic: orders, labels: {other: one}}]
+  name: projects/shop/subscriptions/second
+datasets: [shop.sales]
+tables:
+- tableReference: {projectId: shop, datasetId: sales, tableId: größen}
+  schema: {fields: [{name: größe, type: string}]}
+  rows: [{größe: 大}]
+...
+"""
+SUBSCRIPTIONS = [
+    {"name": name, "ackDeadlineSeconds": seconds, "labels": {"équipe": "café"}}
+    for name, seconds in (("first", 20), ("second", 30))
+]
+TABLE = {"name": "größen", "schema": [{"name": "größe", "type": "STRING"}], "rows": [{"größe": "大"}]}
+AS_JSON = json.dumps(
+    {
+        "project": "shop",
+        "topics": [{"name": "orders", "subscriptions": SUBSCRIPTIONS, "messages": ["Grüße\n😀\n"]}],
+        "datasets": [{"name": "sales", "tables": [TABLE]}],
+    },
+    indent="\t",
+)
+SAVED = {
+    "plain": lambda text: text.encode(),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+}
+
+
+@pytest.fixture
+def config(server):
+    return Config(server)
+
+
+def test_every_spelling_gives_the_clean_files_result(server, config):
+    def result(content):
+        server.request("POST", "/reset")
+        config.apply(content)
+        return config.export(), config.data("second"), config.sql("SELECT * FROM sales.`größen`")
+
+    clean = result(CLEAN)
+    assert clean[1:] == (["Grüße\n😀\n".encode()], [["大"]])
+    for text in (CLEAN, ANCHORED, AS_JSON, f"// The shop.\n{AS_JSON}"):
+        for save in SAVED.values():
+            assert result(save(text)) == clean
+
+
+def test_a_scalar_is_what_its_field_makes_of_it(config):
+    texts = ["007", "1e3", "no", "True", "2025-01-01", "12:30", "0x1F", "1.10", "9" * 30, ".inf"]
+    config.apply(f"""
+    project: shop
+    topics:
+      - name: orders
+        labels: {{on: no, n: 007, bare: }}
+        subscriptions: [worker]
+        messages:
+          - attributes: {{{", ".join(f"k{n}: {text}" for n, text in enumerate(texts))}}}
+          - json: [{", ".join(texts)}, "1", true, ~]
+          - {{data: AP8=, orderingKey: 007}}
+    datasets:
+      - name: 2025
+        description: false
+        labels: {{flag: true}}
+        tables:
+          - name: 007
+            schema:
+              - {{name: s, type: STRING, mode: REPEATED}}
+              - {{name: i, type: INT64}}
+              - {{name: b, type: BIGNUMERIC}}
+              - {{name: "true", type: BOOL, defaultValueExpression: true}}
+              - {{name: j, type: JSON}}
+            rows:
+              - s: [{", ".join(texts)}]
+                i: 9007199254740993
+                b: 0.12345678901234567890123456789
+                j: {{zip: 007, n: 7}}
+    """)
+    assert config.get("topics/orders")["labels"] == {"on": "no", "n": "007", "bare": ""}
+    first, second, third = config.pull("worker")
+    assert first["attributes"] == {f"k{n}": text for n, text in enumerate(texts)}
+    assert second["data"].decode() == (
+        f'["007",1e3,"no","True","2025-01-01","12:30","0x1F",1.10,{"9" * 30},".inf","1",true,null]'
+    )
+    assert (third["data"], third["orderingKey"]) == (b"\x00\xff", "007")
+    dataset = config.get("datasets/2025")
+    assert (dataset["description"], dataset["labels"]) == ("false", {"flag": "true"})
+    assert config.sql("SELECT ARRAY_TO_STRING(s, ' '), * EXCEPT (s) FROM `2025.007`") == [
+        [
+            " ".join(texts),
+            "9007199254740993",
+            "0.12345678901234567890123456789",
+            "true",
+            '{"n":7,"zip":"007"}',
+        ]
+    ]
+
+
+WITH_FILES = r"""
+project: shop
+schemas: [{name: order, type: PROTOCOL_BUFFER, definitionFile: parts\order.proto}]
+topics:
+  - name: orders
+    messageTransforms: [{javascriptUdf: {functionName: keep, codeFile: keep.js}}]
+    subscriptions: [worker]
+    messagesFile: messages.jsonl
+datasets:
+  - name: sales
+    tables:
+      - {name: lines, schemaFile: columns.json, rowsFile: rows.jsonl}
+      - {name: listed, schema: columns.json, rows: rows.yaml}
+    views: [{name: every, queryFile: every.sql}]
+"""
+FILES = {
+    "parts/order.proto": 'syntax = "proto3";\nmessage Order {}\n',
+    "keep.js": "function keep(message) {\n  return message;\n}\n",
+    "messages.jsonl": '{"text": "é"}\n\n{"json": {"a": 1.50}}\n',
+    "columns.json": '[\n{"name": "s", "type": "STRING"}\n]\n',
+    "rows.jsonl": '{"s": "é"}\n\n{"s": "007"}',
+    "rows.yaml": "- s: no\n",
+    "every.sql": "SELECT s FROM sales.lines\nUNION ALL SELECT s FROM sales.listed\n",
+}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_files_are_found_beside_the_config(tmp_path, saved):
+    (tmp_path / "données/parts").mkdir(parents=True)
+    for name, text in (FILES | {"seed.yaml": WITH_FILES}).items():
+        (tmp_path / "données" / name).write_bytes(SAVED[saved](text))
+    with Server(tmp_path / "elsewhere", ["--config", "../données/seed.yaml"]) as server:
+        config = Config(server)
+        assert config.get("schemas/order")["definition"] == FILES["parts/order.proto"]
+        assert config.data("worker") == ["é".encode(), b'{"a":1.50}']
+        assert config.sql("SELECT s FROM sales.every ORDER BY s") == [["007"], ["no"], ["é"]]
+
+
+def test_a_call_asks_for_its_files_and_the_server_opens_none(server, config):
+    (server.folder / "keep.js").write_text(FILES["keep.js"])
+    assert config.send(WITH_FILES).json == {"missingFiles": sorted(FILES)}
+    assert "shop" not in config.export()
+    assert set(config.apply(WITH_FILES, FILES)) == {"created"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "start"),
+    [
+        ("rows.jsonl", '{"s": "a"}\n\n{"t": 1}\n', "rows.jsonl:3: t: "),
+        ("rows.jsonl", '{"s": "a"}\n{"s": \n', "rows.jsonl:2: Invalid JSON"),
+        ("rows.yaml", "- s: a\n- s: [b]\n", "rows.yaml:2: [1].s: "),
+        ("messages.jsonl", '{"text": "a"}\n{"id": 1}', "messages.jsonl:2: id: Unknown field"),
+        ("columns.json", '[\n{"name": "s",}]', "columns.json:2: Invalid JSON"),
+        ("every.sql", "SELECT\n'é'".encode("cp1252"), "every.sql:2: This line is not UTF-8"),
+        ("every.sql", "SELECT nothing", "seed.yaml:14: datasets[0].views[0].queryFile: "),
+        ("keep.js", "function (", "seed.yaml:6: topics[0].messageTransforms"),
+    ],
+)
+def test_a_mistake_in_a_file_beside_it_is_placed(config, name, content, start):
+    assert config.refusal(WITH_FILES, FILES | {name: content}).startswith(start)
+
+
+BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+CHAIN = "x-0: &a0 []\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(500))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("topics:\n  orders: {}", ":1: topics: Expected a list, not a mapping."),
+        ("- orders", ":1: Expected a mapping"),
+        ("project: a\ntopics: []\ntopics: []", ":3: topics: This key appears twice"),
+        ("project: a\n---\nproject: b", ":3: The file must be one YAML document"),
+        ("project: a\ntopics: [one\n", ":2: Invalid YAML"),
+        ('project: a\ntopics:\n  - name: "one\n', ":3: Invalid YAML"),
+        ("project: a\ntopics:\n\t- one", ":3: "),
+        ("project: a\ntopics: *absent", ":2: Invalid YAML"),
+        ("topics: &self [*self]", ":1: An alias cannot stand inside its own anchor"),
+        ("topics: !include topics.yaml", ':1: The tag "!include" is not supported'),
+        ("messages: []", ":1: messages: Messages go under their topic"),
+        ("project: a\nsubscriptions: [alone]", ":2: subscriptions[0]: A subscription needs a topic"),
+        ("project: a\ntables: [alone]", "A datasetId is required"),
+        ("project: a\nviews: [d.v]", ":2: views[0]: A view needs a query"),
+        ("project: a\ntopics: [{labels: {}}]", ":2: topics[0]: A name is required"),
+        ('{"topics":\n[{"name": "projects/a/topics/one",\n"label": 1}]}', ":3: topics[0].label: "),
+        pytest.param(BOMB, "The aliases expand to more than", id="bomb"),
+        pytest.param(CHAIN, "nested more than 100 deep", id="chain"),
+        pytest.param("a: " + "[" * 100_000, "nested more than 100 deep", id="deep"),
+        pytest.param("[" * 100_000 + "]" * 100_000, "nested more than 100 deep", id="deep JSON"),
+    ],
+)
+def test_a_file_of_another_shape_is_refused_with_the_cause(config, content, message):
+    assert message in config.refusal(content)
+
+
+@pytest.mark.parametrize("content", ["", "# Nothing yet.\n", "---\n", "{}", "topics:\n"])
+def test_an_empty_file_does_nothing(config, content):
+    assert config.apply(content) == {}
