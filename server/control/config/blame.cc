@@ -83,9 +83,9 @@ std::optional<Field> ProgramOf(const Field& entry) {
 
 absl::Status Blame(const Resource& resource, const absl::Status& refusal) {
   if (refusal.ok()) return refusal;
-  constexpr std::string_view kNotSettings[] = {"messages",   "rows",          "data",
-                                               "tables",     "views",         "subscriptions",
-                                               "definition", "tableReference"};
+  constexpr std::string_view kNotSettings[] = {"messages",   "rows",  "data",
+                                               "tables",     "views", "subscriptions",
+                                               "definition", "type",  "tableReference"};
   const std::optional<Field> program = ProgramOf(resource.source);
   Search search(refusal.message(), program.value_or(resource.name_source), program ? 4 : 0);
   for (const Field& member : resource.source.Children()) {

@@ -74,7 +74,7 @@ def test_everything_is_in_place_at_the_ready_line_and_a_restart_adds_nothing(tmp
             "deadLetterTopic": "projects/shop/topics/failed",
             "maxDeliveryAttempts": 5,
         }
-        eventually(lambda: config.sql("SELECT total FROM sales.total") == [["5"]])
+        eventually(lambda: config.sql("SELECT * FROM sales.total") == [["5"]])
         etag = config.get("datasets/sales/tables/orders")["etag"]
         server.restart()
         assert "0 created, 0 updated, 9 unchanged" in server.log
@@ -96,7 +96,10 @@ def test_changes_are_applied_and_data_goes_only_into_what_is_new(config):
         .replace("    deadLetterPolicy: {deadLetterTopic: failed}\n", "")
         .replace("  - failed\n", "")
         .replace("team: shop", "team: store")
-        .replace("{name: id, type: INT64}", "{name: id, type: INT64}\n            - {name: n, type: DATE}")
+        .replace(
+            "{name: id, type: INT64}",
+            "{name: id, type: INT64}\n            - {name: n, type: DATE}",
+        )
         .replace("type: long}", "type: long}, {name: n, type: ['null', string], default: null}")
         .replace("{name: n, type: DATE}", "{name: n, type: STRING}")
         .replace("{id: 3}", "{id: 30}")
@@ -189,7 +192,6 @@ def test_a_mistake_is_placed_and_applies_nothing(config, old, new, place):
     assert config.refusal(SHOP.replace(old, new)).startswith(f"seed.yaml:{place}")
 
 
-
 def test_a_mistake_stops_the_start_and_leaves_the_folder_empty(tmp_path):
     (tmp_path / "seed.yaml").write_text(SHOP.replace("NOT attributes:test", "= ="))
     result = failed_start(tmp_path, "--config", "seed.yaml")
@@ -219,7 +221,9 @@ def test_a_message_is_pushed_once_and_only_if_the_whole_config_is_good(config):
         config.refusal(content % ("refused", endpoint.url, "{name: bad, filter: =}"))
         config.apply(content % ("taken", endpoint.url, "good"))
         assert endpoint.take().reply().text == "taken"
-        config.server.call("POST", "/v1/projects/shop/topics/orders:publish", {"messages": [{"data": "bGFzdA=="}]})
+        config.server.call(
+            "POST", "/v1/projects/shop/topics/orders:publish", {"messages": [{"data": "bGFzdA=="}]}
+        )
         assert endpoint.take().reply().text == "last"
 
 

@@ -53,7 +53,11 @@ SUBSCRIPTIONS = [
     {"name": name, "ackDeadlineSeconds": seconds, "labels": {"équipe": "café"}}
     for name, seconds in (("first", 20), ("second", 30))
 ]
-TABLE = {"name": "größen", "schema": [{"name": "größe", "type": "STRING"}], "rows": [{"größe": "大"}]}
+TABLE = {
+    "name": "größen",
+    "schema": [{"name": "größe", "type": "STRING"}],
+    "rows": [{"größe": "大"}],
+}
 AS_JSON = json.dumps(
     {
         "project": "shop",
@@ -218,7 +222,10 @@ CHAIN = "x-0: &a0 []\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}]\n" for n in ran
         ("topics: &self [*self]", ":1: An alias cannot stand inside its own anchor"),
         ("topics: !include topics.yaml", ':1: The tag "!include" is not supported'),
         ("messages: []", ":1: messages: Messages go under their topic"),
-        ("project: a\nsubscriptions: [alone]", ":2: subscriptions[0]: A subscription needs a topic"),
+        (
+            "project: a\nsubscriptions: [alone]",
+            ":2: subscriptions[0]: A subscription needs a topic",
+        ),
         ("project: a\ntables: [alone]", "A datasetId is required"),
         ("project: a\nviews: [d.v]", ":2: views[0]: A view needs a query"),
         ("project: a\ntopics: [{labels: {}}]", ":2: topics[0]: A name is required"),
