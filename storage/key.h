@@ -12,6 +12,12 @@ struct KeyRange {
   std::string end;
 };
 
+// The resource ids from `begin` up to, but not including, `end`.
+struct IdRange {
+  uint64_t begin = 0;
+  uint64_t end = UINT64_MAX;
+};
+
 // Builds keys that sort by their parts.
 //   key := family tag part*      family := 'm' | 'x'      part := be64 | bytes
 // A tag is two letters: its owner (s: store, c: control, p: Pub/Sub, b: BigQuery), then the kind of
@@ -52,6 +58,8 @@ class Key {
     return {Number(begin).bytes_, Number(end).bytes_};
   }
 
+  KeyRange Of(IdRange ids) const { return Between(ids.begin, ids.end); }
+
   // The numeric part of a stored key at `index`, counted from 0.
   static uint64_t NumberAt(std::string_view key, size_t index) {
     return LastNumber(TextAfter(key, index).substr(0, 8));
@@ -69,6 +77,14 @@ class Key {
   // What follows the first `numbers` numeric parts of a stored key.
   static std::string_view TextAfter(std::string_view key, size_t numbers) {
     return key.substr(3 + 8 * numbers);
+  }
+
+  // The family and tag of a stored key.
+  static Key KindOf(std::string_view key) { return {key.front(), key.substr(1, 2)}; }
+
+  // A stored key with another first number.
+  static Key WithOwner(std::string_view key, uint64_t id) {
+    return KindOf(key).Number(id).Text(TextAfter(key, 1));
   }
 
   // NOLINTNEXTLINE(google-explicit-constructor): a key is its bytes.

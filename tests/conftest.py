@@ -7,6 +7,7 @@ import grpc
 import pytest
 
 from harness.bigquery import BigQuery
+from harness.projects import Project
 from harness.pubsub import PubSub
 from harness.server import Server
 
@@ -54,4 +55,18 @@ def pubsub(server, channel, project, monkeypatch):
 def bq(server, channel, project):
     clients = BigQuery(channel, server.url, project)
     yield clients
+    clients.rest.close()
+
+
+@pytest.fixture
+def mine(server, pubsub, bq):
+    """The test's own project, to reset, save and restore."""
+    return Project(server, pubsub, bq)
+
+
+@pytest.fixture
+def other(server, channel, project):
+    """A second project, whose id starts with that of the first."""
+    clients = BigQuery(channel, server.url, f"{project}2")
+    yield Project(server, PubSub(channel, clients.project), clients)
     clients.rest.close()

@@ -7,6 +7,8 @@
 #include "server/bigquery/rpc/read_service.h"
 #include "server/bigquery/rpc/write_service.h"
 #include "server/bigquery/sink.h"
+#include "server/bigquery/tables/maintenance.h"
+#include "server/bigquery/tables/scan.h"
 
 namespace sluice::bigquery {
 namespace {
@@ -30,11 +32,50 @@ class Service final : public Module {
     AddReadService(read_sessions_, catalog_.environment().runtime.workers, open_calls_, table);
   }
 
-  absl::Status Reset() override {
-    RETURN_IF_ERROR(jobs_.Reset());
-    RETURN_IF_ERROR(catalog_.Reset());
-    open_calls_.FinishAll(errors::EntityNotFound());
-    return read_sessions_.Reset();
+  absl::Status Replace(const ProjectScope& project, const storage::Copies& copies,
+                       storage::Batch& batch, absl::FunctionRef<absl::Status()> write) override {
+    jobs_.StageReset(project, batch);
+    RETURN_IF_ERROR(read_sessions_.StageReset(project, batch));
+    RETURN_IF_ERROR(catalog_.Replace(project, copies, batch, write));
+    jobs_.Forget(project);
+    open_calls_.Finish(project, errors::EntityNotFound());
+    return absl::OkStatus();
+  }
+
+  absl::Status ListHoldings(const storage::Reader& snapshot, const ProjectScope& project,
+                            storage::Holdings& holdings) override {
+    return Catalog::ListHoldings(snapshot, project, holdings);
+  }
+
+  absl::Status Extract(const ProjectScope& project) override {
+    for (const std::shared_ptr<Table>& table : catalog_.TablesOf(project)) {
+      const absl::Status extracted = ExtractBuffer(*table);
+      if (!table->closed()) RETURN_IF_ERROR(extracted);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<int64_t> CheckRows(std::string_view path, int64_t wanted,
+                                    const Waker& waker) override {
+    ASSIGN_OR_RETURN(const TableName name, TableName::ParsePath(path));
+    if (name.decorator) return NotSupported("waiting for the rows of one partition");
+    ASSIGN_OR_RETURN(const auto table, catalog_.GetTable(name));
+    const absl::StatusOr<View> view = table->Pin();
+    if (!view.ok()) {
+      // It was deleted or replaced just now. If the catalog still has it, that change failed.
+      ASSIGN_OR_RETURN(const auto successor, catalog_.GetTableAfterChanges(name));
+      return successor == table ? view.status() : CheckRows(path, wanted, waker);
+    }
+    if (view->definition->type != "TABLE" && view->definition->type != "SNAPSHOT") {
+      return InvalidArgument("Cannot wait for the rows of ", name.Id(), ", which is of type ",
+                             view->definition->type, ".");
+    }
+    ASSIGN_OR_RETURN(const int64_t rows, CountRows(*view, std::nullopt));
+    if (rows >= wanted) return rows;
+    // Every row that is still missing will take an ordinal.
+    table->WakeAfter(view->end, wanted - rows, waker);
+    return absl::DeadlineExceededError(
+        absl::StrCat(path, " has ", rows, " of the ", wanted, " rows that were awaited."));
   }
 
   pubsub::TableSink& table_sink() override { return sink_; }

@@ -7,10 +7,12 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include "server/common/project_scope.h"
 #include "server/common/runtime.h"
+#include "server/common/wakers.h"
 #include "server/pubsub/table_sink.h"
 #include "server/transport/method_table.h"
-#include "storage/store.h"
+#include "storage/archive.h"
 
 // The BigQuery service lives in a shared library that is loaded on first use, because Arrow is slow
 // to load. This header is all that the rest of the server knows of it.
@@ -33,8 +35,19 @@ class Module {
 
   // Declares its gRPC services and adds their handlers and the REST routes.
   virtual void Register(transport::MethodTable& table) = 0;
-  // Deletes every dataset and ends the open streams.
-  virtual absl::Status Reset() = 0;
+  // Deletes the project's datasets, jobs and read sessions, ends its streams and sets up `copies`.
+  // All of that goes into `batch`, which `write` stores.
+  virtual absl::Status Replace(const ProjectScope& project, const storage::Copies& copies,
+                               storage::Batch& batch, absl::FunctionRef<absl::Status()> write) = 0;
+  // The project's datasets and tables, without the results of its queries.
+  virtual absl::Status ListHoldings(const storage::Reader& snapshot, const ProjectScope& project,
+                                    storage::Holdings& holdings) = 0;
+  // Empties the streaming buffers of the project's tables.
+  virtual absl::Status Extract(const ProjectScope& project) = 0;
+  // The number of visible rows, or DEADLINE_EXCEEDED while there are fewer than `wanted`; `waker`
+  // then hears when to ask again.
+  virtual absl::StatusOr<int64_t> CheckRows(std::string_view table, int64_t wanted,
+                                            const Waker& waker) = 0;
 
   virtual pubsub::TableSink& table_sink() = 0;
 };

@@ -32,7 +32,6 @@ class JsonAppend final : public pubsub::TableSink::Append {
   }
 
   std::vector<SinkColumn> columns() const override { return ColumnsOf(batch_.table().fields); }
-  bool has_primary_key() const override { return !batch_.table().primary_key.empty(); }
 
   absl::Status Add(std::string_view row) override {
     const bool had_changes = batch_.has_changes();

@@ -2,6 +2,8 @@ find_package(yaml-cpp CONFIG REQUIRED)
 sluice_library(control
   PUBLIC sluice_pubsub sluice_storage sluice_transport
   PRIVATE sluice_control_protos ${CMAKE_DL_LIBS})
+find_package(re2 CONFIG REQUIRED)
+target_link_libraries(sluice_control PRIVATE sluice_checkpoint_records sluice_projects_protos re2::re2)
 # Nothing calls into these protos, but the method table and reflection need their descriptors.
 target_link_libraries(sluice_control PRIVATE
   -Wl,--no-as-needed google-cloud-cpp::bigquery_protos -Wl,--as-needed)

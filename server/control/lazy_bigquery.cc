@@ -11,10 +11,12 @@ using transport::MethodTable;
 
 constexpr std::string_view kPackage = "google.cloud.bigquery.storage.v1.";
 
+storage::KeyRange AllRecords() { return storage::Key::Meta("b").All(); }
+
 }  // namespace
 
 absl::Status LazyBigQuery::LoadIfStored() {
-  ASSIGN_OR_RETURN(const auto stored, options_.store.LastKey(storage::Key::Meta("b").All()));
+  ASSIGN_OR_RETURN(const auto stored, options_.store.LastKey(AllRecords()));
   return stored ? Load() : absl::OkStatus();
 }
 
@@ -79,9 +81,27 @@ absl::StatusOr<std::unique_ptr<pubsub::TableSink::Append>> LazyBigQuery::Begin(
   return module_->table_sink().Begin(project, dataset, table, drop_unknown_fields);
 }
 
-absl::Status LazyBigQuery::Reset() {
-  const std::lock_guard lock(loading_);
-  return loaded_ ? module_->Reset() : absl::OkStatus();
+absl::Status LazyBigQuery::Replace(const ProjectScope& project, const storage::Copies& copies,
+                                   storage::Batch& batch, absl::FunctionRef<absl::Status()> write) {
+  const storage::KeyRange ours = AllRecords();
+  if (copies.definitions.lower_bound(ours.begin) != copies.definitions.lower_bound(ours.end))
+    RETURN_IF_ERROR(Load());
+  return loaded_ ? module_->Replace(project, copies, batch, write) : write();
+}
+
+absl::Status LazyBigQuery::ListHoldings(const storage::Reader& snapshot,
+                                        const ProjectScope& project, storage::Holdings& holdings) {
+  return loaded_ ? module_->ListHoldings(snapshot, project, holdings) : absl::OkStatus();
+}
+
+absl::Status LazyBigQuery::Extract(const ProjectScope& project) {
+  return loaded_ ? module_->Extract(project) : absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> LazyBigQuery::CheckRows(std::string_view table, int64_t wanted,
+                                                const Waker& waker) {
+  RETURN_IF_ERROR(Load());
+  return module_->CheckRows(table, wanted, waker);
 }
 
 }  // namespace sluice::control

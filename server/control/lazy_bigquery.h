@@ -17,7 +17,14 @@ class LazyBigQuery final : public pubsub::TableSink {
   // Stored tables have timers to run, so their module cannot wait for a call.
   absl::Status LoadIfStored();
   void Register(transport::MethodTable& table);
-  absl::Status Reset();
+
+  // As the module's. A reset, a save or an extraction never loads it: until then it has nothing.
+  absl::Status Replace(const ProjectScope& project, const storage::Copies& copies,
+                       storage::Batch& batch, absl::FunctionRef<absl::Status()> write);
+  absl::Status ListHoldings(const storage::Reader& snapshot, const ProjectScope& project,
+                            storage::Holdings& holdings);
+  absl::Status Extract(const ProjectScope& project);
+  absl::StatusOr<int64_t> CheckRows(std::string_view table, int64_t wanted, const Waker& waker);
 
   absl::StatusOr<std::unique_ptr<Append>> Begin(std::string_view project, std::string_view dataset,
                                                 std::string_view table,

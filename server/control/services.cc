@@ -8,9 +8,6 @@ namespace {
 using transport::HttpCall;
 using transport::PathVariables;
 
-// Present, and empty, while a reset is under way.
-storage::Key ResetNoteKey() { return storage::Key::Meta("cr"); }
-
 transport::HttpResponse PlainText(std::string text) {
   return {200, std::move(text), "text/plain; charset=UTF-8"};
 }
@@ -37,15 +34,15 @@ absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
                                                          const Options& options) {
   std::unique_ptr<Services> services(new Services(store, options));
   RETURN_IF_ERROR(services->clock_control_.Restore());
+  RETURN_IF_ERROR(storage::Archiver::SweepUnfinished(store));
   RETURN_IF_ERROR(services->pubsub_.Load());
   RETURN_IF_ERROR(services->bigquery_.LoadIfStored());
-  ASSIGN_OR_RETURN(const auto unfinished_reset, store.Get(ResetNoteKey()));
-  if (unfinished_reset) RETURN_IF_ERROR(services->Reset());
 
   services->clock_control_.Register(services->table_);
   services->bigquery_.Register(services->table_);
   services->pubsub_.Register(services->table_);
   services->config_.Register(services->table_);
+  services->projects_.Register(services->table_);
   services->AddEmulatorRoutes(options.shut_down);
   return services;
 }
@@ -57,7 +54,7 @@ void Services::AddEmulatorRoutes(std::function<void()> shut_down) {
   });
   table_.AddHttp("POST", "/reset", [this](std::shared_ptr<HttpCall> call, const PathVariables&) {
     runtime_.workers.Post([this, call = std::move(call)] {
-      const absl::Status reset = Reset();
+      const absl::Status reset = projects_.Reset(ProjectScope());
       call->Reply(reset.ok() ? PlainText("Resetting...\n") : transport::ToHttpResponse(reset));
     });
   });
@@ -69,14 +66,6 @@ void Services::AddEmulatorRoutes(std::function<void()> shut_down) {
                  });
 }
 
-// Each service wipes itself in a write of its own; the note lets a restart finish the job.
-absl::Status Services::Reset() {
-  RETURN_IF_ERROR(store_.Put(ResetNoteKey(), ""));
-  RETURN_IF_ERROR(pubsub_.Reset());
-  RETURN_IF_ERROR(bigquery_.Reset());
-  storage::Batch batch;
-  batch.Delete(ResetNoteKey());
-  return store_.Write(batch);
-}
+void Services::OnReset(const ProjectScope& /*project*/) {}
 
 }  // namespace sluice::control

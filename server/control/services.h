@@ -7,6 +7,7 @@
 #include "server/control/clock_control.h"
 #include "server/control/config/service.h"
 #include "server/control/lazy_bigquery.h"
+#include "server/control/projects.h"
 #include "server/pubsub/module.h"
 #include "server/transport/method_table.h"
 #include "storage/store.h"
@@ -36,13 +37,16 @@ class Services {
   Services(storage::Store& store, const Options& options);
 
   void AddEmulatorRoutes(std::function<void()> shut_down);
-  absl::Status Reset();
+  // Drops what is kept of a project outside the store.
+  void OnReset(const ProjectScope& project);
 
   storage::Store& store_;
   Runtime runtime_;
   ClockControl clock_control_;
   LazyBigQuery bigquery_;
   pubsub::Module pubsub_;
+  Projects projects_{store_, runtime_, pubsub_, bigquery_,
+                     std::bind_front(&Services::OnReset, this)};
   transport::MethodTable table_;
   config::Service config_;  // Last, because its thread calls the rest.
 };

@@ -4,6 +4,7 @@
 #include "server/pubsub/export/table_export.h"
 #include "server/pubsub/iam/iam_service.h"
 #include "server/pubsub/push/pusher.h"
+#include "server/pubsub/resources/project.h"
 #include "server/pubsub/resources/snapshot.h"
 #include "server/pubsub/resources/subscription.h"
 #include "server/pubsub/schema/schema_registry.h"
@@ -32,7 +33,8 @@ absl::Status Module::Load() {
     return subscription.settings().has_bigquery_config() ? exports_->NewConsumer(subscription)
                                                          : pusher_->NewConsumer(subscription);
   };
-  return broker_->Load();
+  const Broker::Lock lock(*broker_);
+  return broker_->Load({});
 }
 
 void Module::Register(transport::MethodTable& table) {
@@ -44,12 +46,29 @@ void Module::Register(transport::MethodTable& table) {
   RegisterIam(table, options_.store, std::bind_front(&Module::FindResourceId, this));
 }
 
-absl::Status Module::Reset() {
-  {
-    const Broker::Lock lock(*broker_);
-    RETURN_IF_ERROR(broker_->Reset());
-  }
-  return schemas_->Reset();
+absl::Status Module::Replace(const ProjectScope& project, const storage::Copies& copies,
+                             storage::Batch& batch) {
+  const auto changing = schemas_->LockChanges();
+  const Broker::Lock lock(*broker_);
+  RETURN_IF_ERROR(schemas_->Replace(project, copies.ids(), batch, [&] {
+    return ReplaceResources(*broker_, project, copies, batch);
+  }));
+  return broker_->Load(copies.ids());
+}
+
+absl::StatusOr<std::shared_ptr<const storage::Reader>> Module::ListHoldings(
+    const ProjectScope& project, storage::Holdings& holdings) {
+  const auto changing = schemas_->LockChanges();
+  const Broker::Lock lock(*broker_);
+  schemas_->ListHoldings(project, holdings);
+  RETURN_IF_ERROR(ListResources(*broker_, project, holdings));
+  return options_.store.Snapshot();
+}
+
+absl::Status Module::CheckDrained(std::string_view subscription, const Waker& waker) {
+  const Broker::Lock lock(*broker_);
+  ASSIGN_OR_RETURN(const auto found, broker_->subscriptions.Find(subscription));
+  return found->CheckDrained(waker);
 }
 
 void Module::OnTablesChanged() { exports_->OnTablesChanged(); }

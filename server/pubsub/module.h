@@ -6,9 +6,11 @@
 
 #include <absl/status/statusor.h>
 
+#include "server/common/project_scope.h"
 #include "server/common/runtime.h"
+#include "server/common/wakers.h"
 #include "server/transport/method_table.h"
-#include "storage/store.h"
+#include "storage/archive.h"
 
 namespace sluice::pubsub {
 
@@ -35,8 +37,15 @@ class Module {
   // Reads the stored state; comes before the rest.
   absl::Status Load();
   void Register(transport::MethodTable& table);
-  // Deletes every resource and ends the open streams.
-  absl::Status Reset();
+  // Deletes the project's resources, ends their streams and sets up `copies`, all in one write with
+  // `batch`.
+  absl::Status Replace(const ProjectScope& project, const storage::Copies& copies,
+                       storage::Batch& batch);
+  // Gives a snapshot of the store in which `holdings` are the project's resources.
+  absl::StatusOr<std::shared_ptr<const storage::Reader>> ListHoldings(const ProjectScope& project,
+                                                                      storage::Holdings& holdings);
+  // DEADLINE_EXCEEDED while the subscription has a backlog; `waker` then hears when to ask again.
+  absl::Status CheckDrained(std::string_view subscription, const Waker& waker);
   // To be called after a table is created, changed or deleted.
   void OnTablesChanged();
   // The ids of the projects that have a schema, a topic or a subscription.

@@ -30,7 +30,6 @@ class TableSink {
     virtual ~Append() = default;
 
     virtual std::vector<Column> columns() const = 0;
-    virtual bool has_primary_key() const = 0;
 
     // Adds a row given as a JSON object, in which a table with a primary key also takes
     // _CHANGE_TYPE and _CHANGE_SEQUENCE_NUMBER. A refused row leaves the others as they were.

@@ -1,10 +1,12 @@
 #include "server/bigquery/catalog/catalog.h"
 
 #include <algorithm>
+#include <set>
 
 #include "server/bigquery/catalog/resources.h"
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
+#include "server/bigquery/schema/hidden_dataset.h"
 #include "server/bigquery/tables/changes.h"
 #include "server/common/log.h"
 #include "server/common/status.h"
@@ -34,16 +36,20 @@ std::string Catalog::Dataset::KeyOf(const std::string& name) const {
 
 absl::Status Catalog::Load() {
   const std::lock_guard changing(changing_);
+  return LoadStored({});
+}
+
+absl::Status Catalog::LoadStored(storage::IdRange ids) {
   std::map<uint64_t, Dataset*> datasets_by_id;
   RETURN_IF_ERROR(environment_.store.ForEach(
-      keys::Datasets().All(), [&](std::string_view key, std::string_view value) -> absl::Status {
+      keys::Datasets().Of(ids), [&](std::string_view key, std::string_view value) -> absl::Status {
         ASSIGN_OR_RETURN(Json resource, ParseJson(value));
         const uint64_t id = keys::Key::NumberAt(key, 0);
         datasets_by_id[id] = &AddDataset(id, std::move(resource));
         return absl::OkStatus();
       }));
   return environment_.store.ForEach(
-      keys::Tables().All(), [&](std::string_view key, std::string_view value) -> absl::Status {
+      keys::Tables().Of(ids), [&](std::string_view key, std::string_view value) -> absl::Status {
         ASSIGN_OR_RETURN(const auto record, storage::ParseRecord<stored::Table>(value));
         ASSIGN_OR_RETURN(TableDefinition table, FromRecord(record));
         Dataset* const dataset = datasets_by_id[record.dataset_id()];
@@ -57,9 +63,58 @@ absl::Status Catalog::Load() {
       });
 }
 
-absl::Status Catalog::Reset() {
+Catalog::DatasetRange Catalog::DatasetsOf(const ProjectScope& project) const {
+  if (project.all()) return datasets_;
+  return {datasets_.lower_bound({project.id, ""}), datasets_.lower_bound({project.id + '\0', ""})};
+}
+
+absl::Status Catalog::Replace(const ProjectScope& project, const storage::Copies& copies,
+                              storage::Batch& batch, absl::FunctionRef<absl::Status()> write) {
+  RETURN_IF_ERROR(copies.Relink<stored::Table>(keys::Tables(), batch, [&](stored::Table& record) {
+    record.set_dataset_id(copies.NewId(record.dataset_id()));
+  }));
   const std::lock_guard changing(changing_);
-  return EraseDatasets(datasets_.begin(), datasets_.end());
+  RETURN_IF_ERROR(EraseDatasets(DatasetsOf(project), batch, write));
+  const absl::Status loaded = LoadStored(copies.ids());
+  on_tables_changed_();
+  return loaded;
+}
+
+absl::Status Catalog::ListHoldings(const storage::Reader& snapshot, const ProjectScope& project,
+                                   storage::Holdings& holdings) {
+  std::set<uint64_t> datasets;
+  RETURN_IF_ERROR(snapshot.ForEach(
+      keys::Datasets().All(), [&](std::string_view key, std::string_view value) -> absl::Status {
+        ASSIGN_OR_RETURN(const Json resource, ParseJson(value));
+        const DatasetName name = NameOf(resource);
+        if (project.Has(name.project) && name.dataset != kHiddenDataset)
+          datasets.insert(keys::Key::NumberAt(key, 0));
+        return absl::OkStatus();
+      }));
+  for (const uint64_t id : datasets) {
+    holdings.definitions.push_back(keys::Datasets().Number(id).All());
+    holdings.contents.push_back(keys::Routines().Number(id).All());
+  }
+  return snapshot.ForEach(
+      keys::Tables().All(), [&](std::string_view key, std::string_view value) -> absl::Status {
+        ASSIGN_OR_RETURN(const auto record, storage::ParseRecord<stored::Table>(value));
+        if (!datasets.contains(record.dataset_id())) return absl::OkStatus();
+        const uint64_t id = keys::Key::NumberAt(key, 0);
+        holdings.definitions.push_back(keys::Tables().Number(id).All());
+        holdings.contents.push_back(keys::Progress(id).All());
+        for (const auto prefix : keys::kTableParts) holdings.contents.push_back(prefix(id).All());
+        return absl::OkStatus();
+      });
+}
+
+std::vector<std::shared_ptr<Table>> Catalog::TablesOf(const ProjectScope& project) const {
+  const std::shared_lock lock(mutex_);
+  std::vector<std::shared_ptr<Table>> tables;
+  for (const auto& [key, dataset] : DatasetsOf(project)) {
+    if (key.second == kHiddenDataset) continue;
+    for (const auto& [name, entry] : dataset->tables) tables.push_back(entry.table);
+  }
+  return tables;
 }
 
 absl::StatusOr<Catalog::Datasets::const_iterator> Catalog::FindDataset(
@@ -147,23 +202,26 @@ absl::Status Catalog::DeleteDataset(const DatasetName& name, bool with_contents)
   const std::lock_guard changing(changing_);
   ASSIGN_OR_RETURN(const auto found, FindDataset(name));
   if (!with_contents && !found->second->tables.empty()) return errors::DatasetInUse(name);
-  return EraseDatasets(found, std::next(found));
+  storage::Batch batch;
+  RETURN_IF_ERROR(EraseDatasets({found, std::next(found)}, batch,
+                                [&] { return environment_.store.Write(batch); }));
+  on_tables_changed_();
+  return absl::OkStatus();
 }
 
-absl::Status Catalog::EraseDatasets(Datasets::const_iterator begin, Datasets::const_iterator end) {
-  storage::Batch batch;
-  for (auto dataset = begin; dataset != end; ++dataset) {
-    batch.Delete(keys::Datasets().Number(dataset->second->id));
-    batch.DeleteRange(keys::Routines().Number(dataset->second->id).All());
-    for (const auto& [key, entry] : dataset->second->tables) {
+absl::Status Catalog::EraseDatasets(DatasetRange datasets, storage::Batch& batch,
+                                    absl::FunctionRef<absl::Status()> write) {
+  for (const auto& [name, dataset] : datasets) {
+    batch.Delete(keys::Datasets().Number(dataset->id));
+    batch.DeleteRange(keys::Routines().Number(dataset->id).All());
+    for (const auto& [key, entry] : dataset->tables) {
       entry.table->Close();
       keys::EraseTable(entry.table->id(), batch);
     }
   }
-  RETURN_IF_ERROR(environment_.store.Write(batch));
+  RETURN_IF_ERROR(write());
   const std::lock_guard lock(mutex_);
-  datasets_.erase(begin, end);
-  on_tables_changed_();
+  datasets_.erase(datasets.begin(), datasets.end());
   return absl::OkStatus();
 }
 
@@ -230,6 +288,11 @@ absl::StatusOr<std::shared_ptr<Table>> Catalog::GetTable(const TableName& name) 
   const std::shared_lock lock(mutex_);
   ASSIGN_OR_RETURN(const auto found, FindTable(name));
   return found.second->table;
+}
+
+absl::StatusOr<std::shared_ptr<Table>> Catalog::GetTableAfterChanges(const TableName& name) {
+  const std::lock_guard changing(changing_);
+  return GetTable(name);
 }
 
 absl::StatusOr<Catalog::TableList> Catalog::ListTables(const DatasetName& parent,

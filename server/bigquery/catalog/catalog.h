@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <ranges>
 #include <shared_mutex>
 #include <string>
 #include <vector>
@@ -13,7 +14,9 @@
 #include <absl/status/statusor.h>
 
 #include "server/bigquery/tables/table.h"
+#include "server/common/project_scope.h"
 #include "server/values/documents.h"
+#include "storage/archive.h"
 
 namespace sluice::bigquery {
 
@@ -27,8 +30,15 @@ class Catalog {
       : environment_(environment), on_tables_changed_(std::move(on_tables_changed)) {}
 
   absl::Status Load();
-  absl::Status Reset();
   const Environment& environment() const { return environment_; }
+
+  // Has `write` store `batch` with the project's datasets deleted and `copies` in their place.
+  absl::Status Replace(const ProjectScope& project, const storage::Copies& copies,
+                       storage::Batch& batch, absl::FunctionRef<absl::Status()> write);
+  // These two leave out the hidden dataset.
+  static absl::Status ListHoldings(const storage::Reader& snapshot, const ProjectScope& project,
+                                   storage::Holdings& holdings);
+  std::vector<std::shared_ptr<Table>> TablesOf(const ProjectScope& project) const;
 
   using Resource = std::shared_ptr<const Json>;
   absl::StatusOr<Resource> CreateDataset(const std::string& project, const Json& sent);
@@ -48,6 +58,8 @@ class Catalog {
                             absl::FunctionRef<absl::Status(storage::Batch&)> commit);
   // Ignores the name's decorator.
   absl::StatusOr<std::shared_ptr<Table>> GetTable(const TableName& name) const;
+  // Waits for a change under way, such as the one that has closed a table.
+  absl::StatusOr<std::shared_ptr<Table>> GetTableAfterChanges(const TableName& name);
   struct TableList {
     std::vector<std::shared_ptr<const TableDefinition>> tables;
     size_t total;  // In the dataset.
@@ -79,13 +91,17 @@ class Catalog {
   };
   using DatasetKey = std::pair<std::string, std::string>;
   using Datasets = std::map<DatasetKey, std::unique_ptr<Dataset>>;
+  using DatasetRange = std::ranges::subrange<Datasets::const_iterator>;
 
   absl::StatusOr<Datasets::const_iterator> FindDataset(const DatasetName& name) const;
   absl::StatusOr<std::pair<Dataset*, TableEntry*>> FindTable(const TableName& name) const;
   Dataset& AddDataset(uint64_t id, Json resource);
   absl::StatusOr<std::shared_ptr<Table>> AddTable(Dataset& dataset, uint64_t id,
                                                   TableDefinition definition);
-  absl::Status EraseDatasets(Datasets::const_iterator begin, Datasets::const_iterator end);
+  absl::Status LoadStored(storage::IdRange ids);
+  DatasetRange DatasetsOf(const ProjectScope& project) const;
+  absl::Status EraseDatasets(DatasetRange datasets, storage::Batch& batch,
+                             absl::FunctionRef<absl::Status()> write);
   absl::Status EraseTable(const TableName& name);
   Timer ScheduleExpiry(const TableDefinition& table);
   absl::Time Now() const { return environment_.runtime.clock.Now(); }

@@ -23,7 +23,8 @@ constexpr size_t kKeptJobs = 10'000;
 constexpr size_t kMostUnfinishedJobs = 1000;
 constexpr absl::Duration kIdleSession = absl::Hours(24);
 
-storage::Key KeyOf(const JobName& name) { return keys::Jobs().Text(name.project).Text(name.job); }
+storage::Key JobsOf(const std::string& project) { return keys::Jobs().Text(project).Text("/"); }
+storage::Key KeyOf(const JobName& name) { return JobsOf(name.project).Text(name.job); }
 JobName NameOf(const Json& job) {
   return {TextOf(job["jobReference"], "projectId"), TextOf(job["jobReference"], "jobId")};
 }
@@ -104,6 +105,7 @@ struct Jobs::Running {
 };
 
 struct Jobs::OpenSession {
+  std::string project;
   std::mutex running;  // A session runs one job at a time.
   Session state;
   absl::Time used;  // Guarded by the mutex of Jobs.
@@ -126,15 +128,18 @@ Jobs::Jobs(Catalog& catalog, const files::Buckets& buckets, bool lenient)
       engine_(std::make_unique<sql::Engine>()),
       threads_(kThreads) {}
 
-Jobs::~Jobs() {
-  std::unique_lock lock(mutex_);
-  CancelAll(lock);
-}
+Jobs::~Jobs() { CancelAll(ProjectScope()); }
 
-void Jobs::CancelAll(std::unique_lock<std::mutex>& lock) {
-  idle_.wait(lock, [this] {
-    for (const auto& [name, running] : running_) running->cancellation.Cancel();
-    return running_.empty();
+void Jobs::CancelAll(const ProjectScope& project) {
+  std::unique_lock lock(mutex_);
+  idle_.wait(lock, [&] {
+    bool idle = true;
+    for (const auto& [name, running] : running_) {
+      if (!project.Has(name.project)) continue;
+      running->cancellation.Cancel();
+      idle = false;
+    }
+    return idle;
   });
 }
 
@@ -156,14 +161,15 @@ absl::Status Jobs::Load() {
   return absl::OkStatus();
 }
 
-absl::Status Jobs::Reset() {
-  std::unique_lock lock(mutex_);
-  CancelAll(lock);
-  finished_.clear();
-  sessions_.clear();
-  storage::Batch batch;
-  batch.DeleteRange(keys::Jobs().All());
-  return environment_.store.Write(batch);
+void Jobs::StageReset(const ProjectScope& project, storage::Batch& batch) {
+  CancelAll(project);
+  batch.DeleteRange((project.all() ? keys::Jobs() : JobsOf(project.id)).All());
+}
+
+void Jobs::Forget(const ProjectScope& project) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(finished_, [&](const JobName& name) { return project.Has(name.project); });
+  std::erase_if(sessions_, [&](const auto& entry) { return project.Has(entry.second->project); });
 }
 
 absl::Status Jobs::Insert(const std::string& project, const Json& sent, absl::Duration wait,
@@ -289,7 +295,7 @@ void Jobs::Execute(Running& running, Json& job) {
 std::shared_ptr<Jobs::OpenSession> Jobs::SessionFor(Json& job) {
   const Json& query = Member(job["configuration"], "query");
   auto session = std::make_shared<OpenSession>();
-  session->state.defaults.project = NameOf(job).project;
+  session->project = session->state.defaults.project = NameOf(job).project;
   const bool creates = Member(query, "createSession") == true;
   if (!creates && !query.contains("connectionProperties")) return session;
   const absl::Time now = environment_.runtime.clock.Now();
@@ -329,12 +335,11 @@ absl::StatusOr<Json> Jobs::Get(const JobName& name) const {
 
 absl::StatusOr<std::vector<Json>> Jobs::List(const std::string& project) const {
   std::vector<Json> jobs;
-  RETURN_IF_ERROR(
-      environment_.store.ForEach(keys::Jobs().Text(project).All(),
-                                 [&](std::string_view, std::string_view value) -> absl::Status {
-                                   ASSIGN_OR_RETURN(jobs.emplace_back(), ParseJson(value));
-                                   return absl::OkStatus();
-                                 }));
+  RETURN_IF_ERROR(environment_.store.ForEach(
+      JobsOf(project).All(), [&](std::string_view, std::string_view value) -> absl::Status {
+        ASSIGN_OR_RETURN(jobs.emplace_back(), ParseJson(value));
+        return absl::OkStatus();
+      }));
   std::ranges::reverse(jobs);
   std::ranges::stable_sort(jobs, std::greater<>(), CreationTime);
   return jobs;

@@ -37,8 +37,10 @@ class Jobs {
   ~Jobs();
 
   absl::Status Load();
-  // Cancels the running jobs, waits for them, and forgets all.
-  absl::Status Reset();
+  // Cancels the project's running jobs, waits for them, and stages the deletion of all its jobs.
+  void StageReset(const ProjectScope& project, storage::Batch& batch);
+  // Follows the write of that batch.
+  void Forget(const ProjectScope& project);
 
   using Callback = std::function<void(const Json& job)>;
   // Calls `reply` once: when the job is done, or with the running job after `wait`. A dry run is
@@ -68,7 +70,7 @@ class Jobs {
   std::shared_ptr<OpenSession> SessionFor(Json& job);
   // Stores a job that is done, and lets the oldest go.
   absl::Status Record(const Json& job);
-  void CancelAll(std::unique_lock<std::mutex>& lock);
+  void CancelAll(const ProjectScope& project);
 
   Catalog& catalog_;
   const files::Buckets& buckets_;

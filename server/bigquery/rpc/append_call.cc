@@ -32,8 +32,10 @@ class AppendCall final : public transport::StreamHandler,
     absl::StatusOr<AppendRequest> request = AppendRequest::Parse(bytes);
     if (const absl::Status status = request.ok() ? appender_.Prepare(*request) : request.status();
         !status.ok()) {
-      call_->Finish(status);
-    } else if (appender_.IsSlow(*request)) {
+      return call_->Finish(status);
+    }
+    NoteProject(appender_.table());
+    if (appender_.IsSlow(*request)) {
       runtime_.workers.Post(
           [self = shared_from_this(), request = *std::move(request)] { self->Answer(request); });
     } else {
@@ -53,6 +55,14 @@ class AppendCall final : public transport::StreamHandler,
   void OnClosed() override { open_calls_.Remove(call_); }
 
  private:
+  // A connection that serves several projects outlives the reset of one.
+  void NoteProject(const TableName& table) {
+    if (table.parent.project == project_) return;
+    open_calls_.Tie(call_,
+                    project_.empty() ? std::vector{table.Path()} : std::vector<std::string>());
+    project_ = table.parent.project;
+  }
+
   void Answer(const AppendRequest& request) {
     absl::StatusOr<std::string> response = appender_.Append(request);
     if (!response.ok()) return call_->Finish(response.status());
@@ -77,6 +87,7 @@ class AppendCall final : public transport::StreamHandler,
   OpenCalls& open_calls_;
   const std::shared_ptr<transport::Stream> call_;
   Appender appender_;
+  std::string project_;  // Of the last request.
 
   std::mutex mutex_;
   size_t unsent_bytes_ = 0;

@@ -54,6 +54,8 @@ class Appender {
 
   // Takes up the request's stream and schema. An error ends the call.
   absl::Status Prepare(const AppendRequest& request);
+  // That of the prepared request.
+  const TableName& table() const { return current_->name.table; }
   // Whether the prepared request could hold up an I/O thread.
   bool IsSlow(const AppendRequest& request) const;
   // Gives the serialized response, which may hold an error, or an error that ends the call.

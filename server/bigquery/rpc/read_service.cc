@@ -52,6 +52,7 @@ class StreamReader {
   StreamReader(OpenSession open, int64_t offset, int64_t rows)
       : open_(std::move(open)), scan_(open_.view, open_.options), offset_(offset), rows_(rows) {}
 
+  const api::ReadSession& session() const { return open_.session; }
   bool done() const { return offset_ == rows_; }
 
   absl::StatusOr<std::string> Next() {
@@ -115,6 +116,8 @@ class ReadCall final : public transport::StreamHandler,
       auto reader = StreamReader::Open(self->sessions_, request);
       if (!reader.ok()) return self->call_->Finish(reader.status());
       self->reader_ = *std::move(reader);
+      const api::ReadSession& session = self->reader_->session();
+      self->open_calls_.Tie(self->call_, {session.name(), session.table()});
       self->Produce();
     });
   }

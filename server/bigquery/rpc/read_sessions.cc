@@ -145,10 +145,16 @@ absl::Status ReadSessions::Load() {
       });
 }
 
-absl::Status ReadSessions::Reset() {
-  storage::Batch batch;
-  batch.DeleteRange(keys::ReadSessions().All());
-  return environment_.store.Write(batch);
+absl::Status ReadSessions::StageReset(const ProjectScope& project, storage::Batch& batch) const {
+  return environment_.store.ForEach(
+      keys::ReadSessions().All(),
+      [&](std::string_view key, std::string_view value) -> absl::Status {
+        ASSIGN_OR_RETURN(const auto record, storage::ParseRecord<stored::ReadSession>(value));
+        ASSIGN_OR_RETURN(const auto session,
+                         storage::ParseRecord<api::ReadSession>(record.session()));
+        if (project.Owns(session.name()) || project.Owns(session.table())) batch.Delete(key);
+        return absl::OkStatus();
+      });
 }
 
 absl::StatusOr<View> ReadSessions::PinAsAsked(Table& table, const api::ReadSession& session,

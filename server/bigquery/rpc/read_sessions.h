@@ -42,7 +42,8 @@ class ReadSessions {
       : catalog_(catalog), jobs_(jobs), environment_(catalog.environment()) {}
 
   absl::Status Load();
-  absl::Status Reset();
+  // Of the sessions that the project made, and those on its tables.
+  absl::Status StageReset(const ProjectScope& project, storage::Batch& batch) const;
 
   absl::StatusOr<api::ReadSession> Create(const api::CreateReadSessionRequest& request);
   absl::StatusOr<OpenSession> Open(const ReadStreamName& stream);

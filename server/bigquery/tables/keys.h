@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "storage/key.h"
@@ -25,7 +26,7 @@ inline Key Tables() { return Key::Meta("bt"); }
 inline Key ReadSessions() { return Key::Meta("bs"); }
 // dataset_id name -> the statement that created the routine
 inline Key Routines() { return Key::Meta("bf"); }
-// project job_id -> the job's JSON
+// project "/" job_id -> the job's JSON
 inline Key Jobs() { return Key::Meta("bj"); }
 
 // -> Progress
@@ -55,13 +56,14 @@ inline storage::KeyRange From(const Key& prefix, uint64_t number) {
   return prefix.Between(number, UINT64_MAX);
 }
 
+// The prefixes of all that belongs to a table, but for its definition and its Progress.
+inline constexpr std::array kTableParts = {Buffer,     Runs,     UnfinishedRuns, Segments, Streams,
+                                           StreamRows, KeyIndex, Replaced,       InsertIds};
+
 inline void EraseTable(uint64_t table, storage::Batch& batch) {
   batch.Delete(Tables().Number(table));
   batch.Delete(Progress(table));
-  for (const auto prefix : {Buffer, Runs, UnfinishedRuns, Segments, Streams, StreamRows, KeyIndex,
-                            Replaced, InsertIds}) {
-    batch.DeleteRange(prefix(table).All());
-  }
+  for (const auto prefix : kTableParts) batch.DeleteRange(prefix(table).All());
 }
 
 }  // namespace keys

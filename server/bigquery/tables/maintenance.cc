@@ -237,6 +237,16 @@ absl::StatusOr<bool> ExtractRun(Table& table, absl::Time cutoff) {
   return more;
 }
 
+absl::Status ExtractBuffer(Table& table) {
+  ASSIGN_OR_RETURN(View view, table.Pin());
+  // Appends could otherwise keep this going for ever.
+  for (const int64_t end = view.end; view.progress.extracted_end() < end;) {
+    RETURN_IF_ERROR(ExtractRun(table, absl::InfiniteFuture()).status());
+    ASSIGN_OR_RETURN(view, table.Pin());
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<absl::Time> DoChores(Table& table, absl::Time now) {
   ASSIGN_OR_RETURN(const absl::Time partitions, ExpirePartitions(table, now));
   ASSIGN_OR_RETURN(const absl::Time streams, SweepExpiredStreams(table, now));
@@ -246,10 +256,7 @@ absl::StatusOr<absl::Time> DoChores(Table& table, absl::Time now) {
 }
 
 absl::Status DeletePartition(Table& table, Partition partition) {
-  const absl::Time now = table.environment().runtime.clock.Now();
-  for (bool more = true; more;) {
-    ASSIGN_OR_RETURN(more, ExtractRun(table, now));
-  }
+  RETURN_IF_ERROR(ExtractBuffer(table));
   return ErasePartitions(table, [&](Partition candidate) { return candidate == partition; });
 }
 

@@ -14,6 +14,9 @@ namespace sluice::bigquery {
 // runs before them. Says whether it stopped because the run was full.
 absl::StatusOr<bool> ExtractRun(Table& table, absl::Time cutoff);
 
+// Extracts every row that the buffer has now.
+absl::Status ExtractBuffer(Table& table);
+
 // Erases expired partitions, streams and insertIds, and rewrites a run that has many replaced rows.
 // Returns when more of that is due.
 absl::StatusOr<absl::Time> DoChores(Table& table, absl::Time now);

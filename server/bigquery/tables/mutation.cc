@@ -91,17 +91,7 @@ absl::Status CommitMutations(std::span<const Mutation* const> mutations, storage
   return absl::OkStatus();
 }
 
-absl::Status Settle(Table& table) {
-  const absl::Time now = table.environment().runtime.clock.Now();
-  ASSIGN_OR_RETURN(View view, table.Pin());
-  // On a frozen clock, appends could otherwise keep this going for ever.
-  for (const int64_t end = view.end; view.progress.extracted_end() < end;) {
-    ASSIGN_OR_RETURN(const bool more, ExtractRun(table, now));
-    if (!more) break;
-    ASSIGN_OR_RETURN(view, table.Pin());
-  }
-  return absl::OkStatus();
-}
+absl::Status Settle(Table& table) { return ExtractBuffer(table); }
 
 void ProtectInsertedRows(Table::Transaction& transaction, int64_t count) {
   const absl::Time now = transaction.now();

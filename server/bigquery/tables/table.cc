@@ -115,11 +115,25 @@ absl::StatusOr<std::optional<View>> Table::PinEpoch(uint64_t epoch) const {
   return old == old_views_by_epoch_.end() ? std::nullopt : std::optional(old->second.view);
 }
 
+void Table::WakeAfter(int64_t begin, int64_t count, const Waker& waker) {
+  const std::lock_guard lock(mutex_);
+  awaiting_rows_.Add(waker);
+  if (count < awaited_end_ - begin) awaited_end_ = begin + count;
+  MaybeWakeWaiters();
+}
+
+void Table::MaybeWakeWaiters() {
+  if (state_.end < awaited_end_ && !closed_) return;
+  awaited_end_ = INT64_MAX;
+  awaiting_rows_.WakeAll();
+}
+
 void Table::Close() {
   const std::scoped_lock lock(runs_mutex_, mutex_);
   closed_ = true;
   old_views_by_epoch_.clear();
   timer_ = {};
+  MaybeWakeWaiters();
 }
 
 absl::Time Table::ExtractionDue() const {
@@ -250,6 +264,7 @@ absl::Status Table::Transaction::Commit() {
     table.retained_until_ = absl::InfinitePast();
   table.state_ = state_;
   table.schema_version_ = state_.definition->schema_version;
+  table.MaybeWakeWaiters();
   if (extracted) RETURN_IF_ERROR(table.ReadBufferHead());
   table.MaybeScheduleMaintenance();
   return absl::OkStatus();

@@ -15,6 +15,7 @@
 #include "server/bigquery/tables/insert_ids.h"
 #include "server/bigquery/tables/keys.h"
 #include "server/common/runtime.h"
+#include "server/common/wakers.h"
 #include "storage/store.h"
 
 namespace sluice::bigquery {
@@ -66,6 +67,9 @@ class Table : public std::enable_shared_from_this<Table> {
   // Has every row that a view of `epoch` had. Empty if they are no longer kept.
   absl::StatusOr<std::optional<View>> PinEpoch(uint64_t epoch) const;
 
+  // Calls `waker` once there are `count` ordinals from `begin` on, or the table closes, or sooner.
+  void WakeAfter(int64_t begin, int64_t count, const Waker& waker);
+
   // Held by whatever replaces runs, and never by an append.
   [[nodiscard]] std::unique_lock<std::mutex> LockRuns() { return std::unique_lock(runs_mutex_); }
   // Held by whatever updates the index of primary keys; taken before a transaction.
@@ -94,6 +98,7 @@ class Table : public std::enable_shared_from_this<Table> {
   absl::Status ReadBufferHead();
   absl::Time ExtractionDue() const;
   void MaybeScheduleMaintenance();
+  void MaybeWakeWaiters();
   void Wake();
   void Maintain();
 
@@ -114,6 +119,8 @@ class Table : public std::enable_shared_from_this<Table> {
   absl::Time timer_due_ = absl::InfiniteFuture();
   Timer timer_;
   bool maintaining_ = false;
+  Wakers awaiting_rows_;
+  int64_t awaited_end_ = INT64_MAX;
 };
 
 // One atomic change, with the table locked. Nothing happens unless Commit succeeds.

@@ -68,6 +68,10 @@ absl::Status Backlog::RestoreLease(Position position, const LeaseTable::Terms& t
   return absl::OkStatus();
 }
 
+storage::KeyRange Backlog::LastingState(uint64_t subscription_id) {
+  return StateOf(subscription_id).Between(kAcked, kReceipts);
+}
+
 void Backlog::StageReset(uint64_t subscription_id, const RangeSet& acked, storage::Batch& batch) {
   batch.DeleteRange(StateOf(subscription_id).All());
   const AckedSet stored(StateOf(subscription_id).Number(kAcked));

@@ -64,6 +64,9 @@ class Backlog {
 
   static storage::Key AllState() { return storage::Key::Meta("pd"); }
 
+  // The acks and failed attempts, without what refers to ack ids.
+  static storage::KeyRange LastingState(uint64_t subscription_id);
+
   // Ids with a delivery number below `first_delivery` are from before a seek, and count for
   // nothing.
   static absl::StatusOr<std::unique_ptr<Backlog>> Load(storage::Store& store, const TopicLog& log,

@@ -48,6 +48,12 @@ class RangeSet {
     void operator()(Position /*begin*/, bool /*existed*/) const {}
   };
 
+  static RangeSet Before(Position position) {
+    RangeSet positions;
+    positions.Add({0, position});
+    return positions;
+  }
+
   // Gives the range that now holds `range`.
   template <typename Observer = Unobserved>
   Range Add(Range range, Observer touched = {}) {
@@ -96,6 +102,12 @@ class RangeSet {
     return next == ranges_.end() ? UINT64_MAX : next->first;
   }
   bool Contains(Position position) const { return NextMissing(position) != position; }
+
+  // How many positions before `end` are not in the set, which has none from there on.
+  uint64_t CountMissing(Position end) const {
+    for (const auto& [first, after] : ranges_) end -= after - first;
+    return end;
+  }
 
   bool empty() const { return ranges_.empty(); }
   Range front() const { return {ranges_.begin()->first, ranges_.begin()->second}; }

@@ -33,10 +33,6 @@ void RecordCache::EraseBefore(uint64_t log_id, Position position) {
   while (entry != entries_.end() && entry->first <= Slot(log_id, position)) entry = Erase(entry);
 }
 
-void RecordCache::Clear() {
-  while (!entries_.empty()) Erase(entries_.begin());
-}
-
 RecordCache::Entries::iterator RecordCache::Erase(Entries::iterator entry) {
   used_ -= entry->second.record->memory() + kBookkeepingBytes;
   oldest_first_.erase(entry->second.age);

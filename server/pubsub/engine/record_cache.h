@@ -21,7 +21,6 @@ class RecordCache {
   // For a new record, which would otherwise push out the ones that its readers need first.
   void InsertIfRoom(uint64_t log_id, LogRecord::Pointer record);
   void EraseBefore(uint64_t log_id, Position position);
-  void Clear();
 
  private:
   using Slot = std::pair<uint64_t, Position>;  // A log's id and a record's end.

@@ -2,7 +2,6 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "server/pubsub/iam/policy_key.h"
 #include "server/pubsub/resources/snapshot.h"
 #include "server/pubsub/resources/subscription.h"
 #include "server/pubsub/resources/topic.h"
@@ -11,8 +10,8 @@ namespace sluice::pubsub {
 namespace {
 
 template <typename Record, typename Function>
-absl::Status ForEachRecord(const storage::Store& store, const storage::Key& prefix, Function use) {
-  return store.ForEach(prefix.All(), [&use](std::string_view /*key*/, std::string_view value) {
+absl::Status ForEachRecord(const storage::Store& store, storage::KeyRange range, Function use) {
+  return store.ForEach(std::move(range), [&use](std::string_view /*key*/, std::string_view value) {
     ASSIGN_OR_RETURN(Record record, storage::ParseRecord<Record>(value));
     return use(std::move(record));
   });
@@ -21,54 +20,42 @@ absl::Status ForEachRecord(const storage::Store& store, const storage::Key& pref
 }  // namespace
 
 // Consumers and their subscriptions hold each other, so they have to be parted.
-Broker::~Broker() { ForgetAll(); }
+Broker::~Broker() {
+  while (!subscriptions.entries.empty()) subscriptions.entries.begin()->second->Forget();
+  while (!snapshots.entries.empty()) snapshots.entries.begin()->second->Forget();
+  while (!topics.entries.empty()) topics.entries.begin()->second->Forget();
+}
 
-absl::Status Broker::Load() {
-  const Lock lock(*this);
+absl::Status Broker::Load(storage::IdRange ids) {
   absl::flat_hash_map<uint64_t, std::shared_ptr<Topic>> topics_by_id;
   const auto topic_of = [&](const auto& record) -> absl::StatusOr<std::shared_ptr<Topic>> {
     if (record.topic_id() == 0 || topics_by_id.contains(record.topic_id())) {
       return topics_by_id[record.topic_id()];
     }
+    // A restored subscription may have joined a topic of another project.
+    const auto loaded = topics.Find(record.resource().topic());
+    if (loaded.ok() && (*loaded)->id() == record.topic_id()) return *loaded;
     return absl::DataLossError(
         absl::StrCat("The topic of ", record.resource().name(), " is missing."));
   };
 
-  RETURN_IF_ERROR(ForEachRecord<stored::Topic>(store, Topic::Records(), [&](stored::Topic record) {
-    std::shared_ptr<Topic>& topic = topics_by_id[record.id()];
-    ASSIGN_OR_RETURN(topic, Topic::Restore(*this, std::move(record)));
-    return absl::OkStatus();
-  }));
   RETURN_IF_ERROR(
-      ForEachRecord<stored::Snapshot>(store, Snapshot::Records(), [&](stored::Snapshot record) {
+      ForEachRecord<stored::Topic>(store, Topic::Records().Of(ids), [&](stored::Topic record) {
+        std::shared_ptr<Topic>& topic = topics_by_id[record.id()];
+        ASSIGN_OR_RETURN(topic, Topic::Restore(*this, std::move(record)));
+        return absl::OkStatus();
+      }));
+  RETURN_IF_ERROR(ForEachRecord<stored::Snapshot>(
+      store, Snapshot::Records().Of(ids), [&](stored::Snapshot record) {
         ASSIGN_OR_RETURN(auto topic, topic_of(record));
         Snapshot::Restore(*this, std::move(record), std::move(topic));
         return absl::OkStatus();
       }));
   return ForEachRecord<stored::Subscription>(
-      store, Subscription::Records(), [&](stored::Subscription record) {
+      store, Subscription::Records().Of(ids), [&](stored::Subscription record) {
         ASSIGN_OR_RETURN(auto topic, topic_of(record));
         return Subscription::Restore(*this, std::move(record), std::move(topic));
       });
-}
-
-absl::Status Broker::Reset() {
-  storage::Batch batch;
-  for (const storage::Key& prefix :
-       {Topic::Records(), Subscription::Records(), Snapshot::Records(), TopicLog::AllRecords(),
-        TopicLog::AllStarts(), Backlog::AllState(), AllPolicies()}) {
-    batch.DeleteRange(prefix.All());
-  }
-  RETURN_IF_ERROR(store.Write(batch));
-  ForgetAll();
-  return absl::OkStatus();
-}
-
-void Broker::ForgetAll() {
-  while (!subscriptions.entries.empty()) subscriptions.entries.begin()->second->Forget();
-  while (!snapshots.entries.empty()) snapshots.entries.begin()->second->Forget();
-  while (!topics.entries.empty()) topics.entries.begin()->second->Forget();
-  records.Clear();
 }
 
 void Broker::Wake(Subscription& subscription) {

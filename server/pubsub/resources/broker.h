@@ -43,10 +43,8 @@ class Broker {
       : store(store), runtime(runtime), schemas(schemas), rules(lenient) {}
   ~Broker();
 
-  absl::Status Load();
-
   // The rest needs the lock, but for the constant members.
-  absl::Status Reset();
+  absl::Status Load(storage::IdRange ids);
   void Wake(Subscription& subscription);
   void Defer(absl::AnyInvocable<void()> task) { deferred_.push_back(std::move(task)); }
 
@@ -73,7 +71,6 @@ class Broker {
 
  private:
   void Unlock();
-  void ForgetAll();
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<Subscription>> woken_;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <absl/strings/escaping.h>
 
@@ -13,6 +14,16 @@ namespace sluice::pubsub {
 
 template <typename Value>
 using ByName = std::map<std::string, Value, std::less<>>;
+
+template <typename Value>
+std::vector<Value> ValuesUnder(const ByName<Value>& entries, std::string_view prefix) {
+  std::vector<Value> values;
+  for (auto at = entries.lower_bound(prefix); at != entries.end() && at->first.starts_with(prefix);
+       ++at) {
+    values.push_back(at->second);
+  }
+  return values;
+}
 
 // Calls `add` with each entry on the requested page, among those whose name starts with `prefix`.
 // Gives the next page's token, which is empty after the last.

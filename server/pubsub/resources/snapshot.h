@@ -26,7 +26,7 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
   bool gone() const { return topic_ == nullptr; }
   const std::string& name() const { return record_.resource().name(); }
   v1::Snapshot Describe() const;
-  const Topic& topic() const { return *topic_; }
+  const std::shared_ptr<Topic>& topic() const { return topic_; }
 
   Position floor() const;
   RangeSet acked() const;

@@ -29,12 +29,6 @@ absl::Status CheckDeadLetterTopic(const Broker& broker, const v1::Subscription& 
   return broker.topics.Find(settings.dead_letter_policy().dead_letter_topic()).status();
 }
 
-RangeSet Before(Position position) {
-  RangeSet positions;
-  positions.Add({0, position});
-  return positions;
-}
-
 }  // namespace
 
 Subscription::Subscription(Broker& broker, stored::Subscription record,
@@ -76,7 +70,7 @@ absl::StatusOr<v1::Subscription> Subscription::Create(Broker& broker, v1::Subscr
   record.set_retained_from(topic->log().end());
   *record.mutable_resource() = std::move(settings);
   storage::Batch batch;
-  Backlog::StageReset(id, Before(topic->log().end()), batch);
+  Backlog::StageReset(id, RangeSet::Before(topic->log().end()), batch);
 
   const auto subscription = std::make_shared<Subscription>(broker, record, std::move(topic));
   subscription->transforms_ = std::move(transforms);
@@ -152,9 +146,9 @@ absl::StatusOr<RangeSet> Subscription::AckedAfterSeek(const v1::SeekRequest& req
                                                       absl::Time now) const {
   if (request.has_snapshot()) {
     ASSIGN_OR_RETURN(const auto snapshot, broker_.snapshots.Find(request.snapshot()));
-    if (&snapshot->topic() == topic_.get()) return snapshot->acked();
+    if (snapshot->topic() == topic_) return snapshot->acked();
     return absl::FailedPreconditionError(
-        absl::StrCat("The snapshot's topic (", snapshot->topic().name(),
+        absl::StrCat("The snapshot's topic (", snapshot->topic()->name(),
                      ") is not the subscription's (", topic_->name(), ")."));
   }
   if (!request.has_time())
@@ -223,6 +217,7 @@ void Subscription::StageLeavingTopic(storage::Batch& batch) const {
 
 void Subscription::LeaveTopic(const absl::Status& reason) {
   EndConsumers(reason);
+  awaiting_drain_.WakeAll();
   backlog_.reset();
   topic_->subscriptions.erase(name());
   std::exchange(topic_, nullptr)->TrimSoon();

@@ -3,6 +3,7 @@
 #include <list>
 #include <memory>
 
+#include "server/common/wakers.h"
 #include "server/pubsub/delivery/consumer.h"
 #include "server/pubsub/engine/backlog.h"
 #include "server/pubsub/resources/topic.h"
@@ -63,6 +64,9 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   // Lets a consumer that was given a batch have another.
   void Resume(Consumer& consumer);
 
+  // DEADLINE_EXCEEDED while it has a backlog; `waker` then hears when to ask again.
+  absl::Status CheckDrained(const Waker& waker);
+
   // Nacks messages that failed inside the server, and logs it as `what`.
   void Refuse(const Refusals& refusals, std::string_view what, absl::Time now);
   // Logs a failure to deliver, at most once in a while.
@@ -93,6 +97,7 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   absl::Time expiry_time() const;
   absl::Status Tick(absl::Time now);
   absl::Status Dispatch(absl::Time now);
+  bool MayHaveDrained();
   void WakeBy(absl::Time due);
   void OnTimer();
 
@@ -106,6 +111,7 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   bool gone_ = false;
 
   std::list<std::shared_ptr<Consumer>> consumers_;  // The next in turn comes first.
+  Wakers awaiting_drain_;
   bool woken_ = false;
   Position floor_ = 0;  // As last reported to the topic.
   absl::Time last_active_;

@@ -12,6 +12,8 @@ constexpr absl::Duration kActivityPrecision = absl::Minutes(1);
 // The timer lets messages expire in bunches; a call that comes sooner expires them itself.
 constexpr absl::Duration kRetentionSlack = absl::Seconds(1);
 constexpr absl::Duration kWarningInterval = absl::Seconds(10);
+// A filter is run over no more messages than this just to count them.
+constexpr uint64_t kMostFilteredToCount = 10'000;
 
 absl::Status NotPull() {
   return absl::FailedPreconditionError(
@@ -155,6 +157,7 @@ void Subscription::Serve() {
       if (is_pull()) EndConsumers(served);
       due = now + kWarningInterval;
     }
+    if (!awaiting_drain_.empty() && MayHaveDrained()) awaiting_drain_.WakeAll();
     if (std::exchange(floor_, backlog_->floor()) != backlog_->floor()) topic_->TrimSoon();
   }
   WakeBy(due);
@@ -207,6 +210,31 @@ absl::Status Subscription::Dispatch(absl::Time now) {
     });
   }
   return status;
+}
+
+// Where the filter has more messages to pass over, the next look goes on with them.
+bool Subscription::MayHaveDrained() {
+  return !backlog_->SkipFiltered().value_or(false) || backlog_->floor() >= topic_->log().end();
+}
+
+absl::Status Subscription::CheckDrained(const Waker& waker) {
+  RETURN_IF_ERROR(CatchUp().status());
+  RETURN_IF_ERROR(backlog_->SkipFiltered().status());
+  const TopicLog& log = topic_->log();
+  const Position oldest = backlog_->floor();
+  if (oldest >= log.end()) return absl::OkStatus();
+  awaiting_drain_.Add(waker);
+
+  uint64_t count = backlog_->acked().CountMissing(log.end());
+  const bool estimated = backlog_->policy().filter && log.end() - oldest > kMostFilteredToCount;
+  if (!estimated) {
+    ASSIGN_OR_RETURN(const RangeSet settled, backlog_->AckedOrFiltered());
+    count = settled.CountMissing(log.end());
+  }
+  ASSIGN_OR_RETURN(const auto record, log.Find(oldest, TopicLog::Access::kScattered));
+  return absl::DeadlineExceededError(absl::StrCat(
+      name(), " still has ", estimated ? "up to " : "", count, " unacknowledged message",
+      count == 1 ? "" : "s", ". The oldest has the id ", record->message_id(oldest), "."));
 }
 
 // The timer is only ever moved earlier: one wake-up too many costs less than moving it on each ack.

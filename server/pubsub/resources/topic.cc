@@ -76,16 +76,17 @@ absl::StatusOr<v1::Topic> Topic::Update(const v1::UpdateTopicRequest& request,
   return Describe();
 }
 
+void Topic::StageDelete(bool still_used, storage::Batch& batch) {
+  batch.Delete(PolicyKey(id()));
+  if (!still_used) return StageDeletion(batch);
+  stored::Topic record = record_;
+  record.set_deleted(true);
+  batch.Put(Records().Number(id()), record.SerializeAsString());
+}
+
 absl::Status Topic::Delete() {
   storage::Batch batch;
-  batch.Delete(PolicyKey(id()));
-  if (subscriptions.empty() && snapshots.empty()) {
-    StageDeletion(batch);
-  } else {
-    stored::Topic record = record_;
-    record.set_deleted(true);
-    batch.Put(Records().Number(id()), record.SerializeAsString());
-  }
+  StageDelete(!subscriptions.empty() || !snapshots.empty(), batch);
   RETURN_IF_ERROR(broker_.store.Write(batch));
   Forget();
   return absl::OkStatus();

@@ -27,6 +27,8 @@ class Topic : public std::enable_shared_from_this<Topic> {
   absl::StatusOr<v1::Topic> Update(const v1::UpdateTopicRequest& request,
                                    std::shared_ptr<TransformChain> transforms);
   absl::Status Delete();
+  // `still_used` if a subscription or a snapshot will remain, for which the log is kept.
+  void StageDelete(bool still_used, storage::Batch& batch);
   // Drops it from memory alone.
   void Forget();
 

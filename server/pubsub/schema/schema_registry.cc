@@ -91,9 +91,15 @@ struct SchemaRegistry::Found {
 
 absl::StatusOr<std::unique_ptr<SchemaRegistry>> SchemaRegistry::Open(storage::Store& store,
                                                                      Runtime& runtime) {
+  std::unique_ptr<SchemaRegistry> registry(new SchemaRegistry(store, runtime));
+  RETURN_IF_ERROR(registry->Load({}));
+  return registry;
+}
+
+absl::Status SchemaRegistry::Load(storage::IdRange ids) {
   std::map<uint64_t, History> histories;
-  RETURN_IF_ERROR(store.ForEach(
-      RevisionsKey().All(), [&](std::string_view key, std::string_view value) -> absl::Status {
+  RETURN_IF_ERROR(store_.ForEach(
+      RevisionsKey().Of(ids), [&](std::string_view key, std::string_view value) -> absl::Status {
         auto revision = std::make_shared<SchemaRevision>();
         ASSIGN_OR_RETURN(revision->resource, storage::ParseRecord<Schema>(value));
         if (!revision->resource.definition().empty()) {
@@ -104,13 +110,13 @@ absl::StatusOr<std::unique_ptr<SchemaRegistry>> SchemaRegistry::Open(storage::St
         history.revisions.push_back(std::move(revision));
         return absl::OkStatus();
       }));
-  std::unique_ptr<SchemaRegistry> registry(new SchemaRegistry(store, runtime));
+  const std::lock_guard lock(mutex_);
   for (auto& [id, history] : histories) {
     history.id = id;
     const auto shared = std::make_shared<const History>(std::move(history));
-    registry->histories_by_id_[id] = registry->histories_by_name_[shared->name] = shared;
+    histories_by_id_[id] = histories_by_name_[shared->name] = shared;
   }
-  return registry;
+  return absl::OkStatus();
 }
 
 void SchemaRegistry::Register(transport::MethodTable& table) {
@@ -139,12 +145,18 @@ void SchemaRegistry::Register(transport::MethodTable& table) {
   add("ValidateMessage", &SchemaRegistry::ValidateMessage);
 }
 
-absl::Status SchemaRegistry::Reset() {
-  const std::lock_guard changing(change_mutex_);
-  std::vector<std::shared_ptr<const History>> all;
-  all.reserve(histories_by_name_.size());
-  for (const auto& [name, history] : histories_by_name_) all.push_back(history);
-  return Erase(all);
+absl::Status SchemaRegistry::Replace(const ProjectScope& project, storage::IdRange ids,
+                                     storage::Batch& batch,
+                                     absl::FunctionRef<absl::Status()> write) {
+  RETURN_IF_ERROR(Erase(ValuesUnder(histories_by_name_, project.NamePrefix()), batch, write));
+  return Load(ids);
+}
+
+void SchemaRegistry::ListHoldings(const ProjectScope& project, storage::Holdings& holdings) const {
+  for (const auto& history : ValuesUnder(histories_by_name_, project.NamePrefix())) {
+    holdings.definitions.push_back(RevisionsKey().Number(history->id).All());
+    holdings.contents.push_back(PolicyKey(history->id).All());
+  }
 }
 
 absl::StatusOr<uint64_t> SchemaRegistry::Resolve(const v1::SchemaSettings& settings) const {
@@ -292,7 +304,8 @@ absl::StatusOr<v1::Schema> SchemaRegistry::DeleteRevision(
 absl::Status SchemaRegistry::Delete(const v1::DeleteSchemaRequest& request) {
   const std::lock_guard changing(change_mutex_);
   ASSIGN_OR_RETURN(const auto history, Find(request.name()));
-  return Erase({history});
+  storage::Batch batch;
+  return Erase({history}, batch, [&] { return store_.Write(batch); });
 }
 
 absl::Status SchemaRegistry::ValidateSchema(const v1::ValidateSchemaRequest& request) {
@@ -363,13 +376,13 @@ absl::Status SchemaRegistry::Save(History history, size_t changed_ordinal) {
   return absl::OkStatus();
 }
 
-absl::Status SchemaRegistry::Erase(const std::vector<std::shared_ptr<const History>>& histories) {
-  storage::Batch batch;
+absl::Status SchemaRegistry::Erase(const std::vector<std::shared_ptr<const History>>& histories,
+                                   storage::Batch& batch, absl::FunctionRef<absl::Status()> write) {
   for (const auto& history : histories) {
     batch.DeleteRange(RevisionsKey().Number(history->id).All());
     batch.Delete(PolicyKey(history->id));
   }
-  RETURN_IF_ERROR(store_.Write(batch));
+  RETURN_IF_ERROR(write());
   const std::lock_guard lock(mutex_);
   for (const auto& history : histories) {
     histories_by_name_.erase(history->name);

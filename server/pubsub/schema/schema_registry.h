@@ -11,10 +11,11 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
+#include "server/common/project_scope.h"
 #include "server/common/runtime.h"
 #include "server/pubsub/schema/schema_validator.h"
 #include "server/transport/method_table.h"
-#include "storage/store.h"
+#include "storage/archive.h"
 
 namespace google::pubsub::v1 {
 class SchemaSettings;
@@ -32,8 +33,15 @@ class SchemaRegistry {
                                                               Runtime& runtime);
 
   void Register(transport::MethodTable& table);
-  // Deletes every schema.
-  absl::Status Reset();
+
+  // Taken before the broker's lock, and held over the two calls below.
+  [[nodiscard]] std::unique_lock<std::mutex> LockChanges() {
+    return std::unique_lock(change_mutex_);
+  }
+  // Has `write` store `batch` with the project's schemas deleted, then takes up those with `ids`.
+  absl::Status Replace(const ProjectScope& project, storage::IdRange ids, storage::Batch& batch,
+                       absl::FunctionRef<absl::Status()> write);
+  void ListHoldings(const ProjectScope& project, storage::Holdings& holdings) const;
 
   // Checks a topic's settings and gives the schema's id, which no later namesake will have.
   absl::StatusOr<uint64_t> Resolve(const google::pubsub::v1::SchemaSettings& settings) const;
@@ -75,7 +83,9 @@ class SchemaRegistry {
   absl::StatusOr<Schema> Append(History history, const Schema& source,
                                 std::shared_ptr<const Definition> definition);
   absl::Status Save(History history, size_t changed_ordinal);
-  absl::Status Erase(const std::vector<std::shared_ptr<const History>>& histories);
+  absl::Status Load(storage::IdRange ids);
+  absl::Status Erase(const std::vector<std::shared_ptr<const History>>& histories,
+                     storage::Batch& batch, absl::FunctionRef<absl::Status()> write);
 
   storage::Store& store_;
   Runtime& runtime_;

@@ -83,7 +83,9 @@ TEST_F(TableTest, DeletingATableOrResettingLeavesNoKeys) {
     EXPECT_EQ(StoredKeys().size(), 11);
     if (reset) {
       CreateSession(api::ARROW);
-      ASSERT_TRUE(module_->Reset().ok());
+      storage::Batch batch;
+      ASSERT_TRUE(
+          module_->Replace({}, {}, batch, [&] { return probed_store_->Write(batch); }).ok());
       EXPECT_THAT(StoredKeys(), IsEmpty());
     } else {
       Rest("DELETE", "/datasets/d/tables/t");
