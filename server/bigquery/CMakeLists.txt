@@ -1,8 +1,9 @@
 find_package(Arrow CONFIG REQUIRED)
+find_package(Parquet CONFIG REQUIRED)
 find_package(simdjson CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 
 sluice_library(bigquery
   PUBLIC sluice_common sluice_storage sluice_transport sluice_values sluice_sql sluice_bigquery_protos
          google-cloud-cpp::bigquery_protos Arrow::arrow_shared nlohmann_json::nlohmann_json
-  PRIVATE absl::random_random simdjson::simdjson ZLIB::ZLIB)
+  PRIVATE absl::random_random Parquet::parquet_shared simdjson::simdjson ZLIB::ZLIB)

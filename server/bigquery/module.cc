@@ -2,7 +2,7 @@
 
 #include "server/bigquery/catalog/catalog.h"
 #include "server/bigquery/errors.h"
-#include "server/bigquery/files/buckets.h"
+#include "server/bigquery/files/bucket_sink.h"
 #include "server/bigquery/rest/routes.h"
 #include "server/bigquery/rpc/read_service.h"
 #include "server/bigquery/rpc/write_service.h"
@@ -79,6 +79,7 @@ class Service final : public Module {
   }
 
   pubsub::TableSink& table_sink() override { return sink_; }
+  pubsub::ObjectSink& object_sink() override { return bucket_sink_; }
 
  private:
   Catalog catalog_;
@@ -86,6 +87,7 @@ class Service final : public Module {
   jobs::Jobs jobs_;
   ReadSessions read_sessions_{catalog_, jobs_};
   Sink sink_{catalog_};
+  files::BucketSink bucket_sink_{buckets_};
   OpenCalls open_calls_;
 };
 

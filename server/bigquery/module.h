@@ -10,6 +10,7 @@
 #include "server/common/project_scope.h"
 #include "server/common/runtime.h"
 #include "server/common/wakers.h"
+#include "server/pubsub/object_sink.h"
 #include "server/pubsub/table_sink.h"
 #include "server/transport/method_table.h"
 #include "storage/archive.h"
@@ -50,6 +51,7 @@ class Module {
                                             const Waker& waker) = 0;
 
   virtual pubsub::TableSink& table_sink() = 0;
+  virtual pubsub::ObjectSink& object_sink() = 0;
 };
 
 using ModuleOrError = absl::StatusOr<std::unique_ptr<Module>>;

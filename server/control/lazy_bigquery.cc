@@ -104,4 +104,10 @@ absl::StatusOr<int64_t> LazyBigQuery::CheckRows(std::string_view table, int64_t 
   return module_->CheckRows(table, wanted, waker);
 }
 
+absl::StatusOr<std::unique_ptr<pubsub::ObjectSink::Object>> LazyBigQuery::Create(
+    const std::string& bucket, const std::string& name, std::string_view avro_schema) {
+  RETURN_IF_ERROR(Load());
+  return module_->object_sink().Create(bucket, name, avro_schema);
+}
+
 }  // namespace sluice::control

@@ -10,7 +10,7 @@
 namespace sluice::control {
 
 // Stands in for the BigQuery module in the method table, and loads it on the first call.
-class LazyBigQuery final : public pubsub::TableSink {
+class LazyBigQuery final : public pubsub::TableSink, public pubsub::ObjectSink {
  public:
   explicit LazyBigQuery(const bigquery::ModuleOptions& options) : options_(options) {}
 
@@ -29,6 +29,8 @@ class LazyBigQuery final : public pubsub::TableSink {
   absl::StatusOr<std::unique_ptr<Append>> Begin(std::string_view project, std::string_view dataset,
                                                 std::string_view table,
                                                 bool drop_unknown_fields) override;
+  absl::StatusOr<std::unique_ptr<Object>> Create(const std::string& bucket, const std::string& name,
+                                                 std::string_view avro_schema) override;
 
  private:
   absl::Status Load();

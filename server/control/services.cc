@@ -26,7 +26,7 @@ Services::Services(storage::Store& store, const Options& options)
       bigquery_({store, runtime_, options.buffer_time, options.lenient,
                  [this] { runtime_.workers.Post([this] { pubsub_.OnTablesChanged(); }); },
                  options.bucket_dir, options.storage_endpoint}),
-      pubsub_({store, runtime_, bigquery_, options.pull_wait, options.lenient}),
+      pubsub_({store, runtime_, bigquery_, bigquery_, options.pull_wait, options.lenient}),
       config_({store, table_, std::bind_front(OpenCopy, options)},
               [this] { return pubsub_.Projects(); }) {}
 

@@ -11,4 +11,4 @@ sluice_library(pubsub
   PUBLIC sluice_storage sluice_transport
   PRIVATE sluice_iam sluice_lease_engine sluice_pubsub_records sluice_schema sluice_transform
           sluice_transform_trials_protos google-cloud-cpp::rpc_error_details_protos
-          CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto re2::re2)
+          absl::random_random CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto re2::re2)

@@ -1,6 +1,7 @@
 #include "server/pubsub/module.h"
 
 #include "server/pubsub/api/services.h"
+#include "server/pubsub/export/bucket_export.h"
 #include "server/pubsub/export/table_export.h"
 #include "server/pubsub/iam/iam_service.h"
 #include "server/pubsub/push/pusher.h"
@@ -30,6 +31,8 @@ absl::Status Module::Load() {
   pusher_ = std::make_unique<Pusher>(options_.store);
   exports_ = std::make_unique<TableExports>(*broker_, options_.tables);
   broker_->make_server_consumer = [this](Subscription& subscription) {
+    if (subscription.settings().has_cloud_storage_config())
+      return NewBucketExporter(subscription, options_.objects);
     return subscription.settings().has_bigquery_config() ? exports_->NewConsumer(subscription)
                                                          : pusher_->NewConsumer(subscription);
   };
@@ -39,7 +42,11 @@ absl::Status Module::Load() {
 
 void Module::Register(transport::MethodTable& table) {
   RegisterPublisher(table, *broker_);
-  RegisterSubscriber(table, *broker_, *exports_, options_.pull_wait);
+  const auto check_export = [this](const v1::Subscription& settings) {
+    return settings.has_bigquery_config() ? exports_->Check(settings)
+                                          : CheckBucketExport(*broker_, options_.objects, settings);
+  };
+  RegisterSubscriber(table, *broker_, check_export, options_.pull_wait);
   RegisterTransformTrials(table, *broker_);
   pusher_->Register(table, options_.runtime.workers);
   schemas_->Register(table);

@@ -15,6 +15,7 @@
 namespace sluice::pubsub {
 
 class Broker;
+class ObjectSink;
 class Pusher;
 class SchemaRegistry;
 class TableExports;
@@ -27,6 +28,7 @@ class Module {
     storage::Store& store;
     Runtime& runtime;
     TableSink& tables;
+    ObjectSink& objects;
     absl::Duration pull_wait;
     bool lenient;
   };

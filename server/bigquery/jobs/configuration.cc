@@ -4,6 +4,7 @@
 #include <absl/strings/match.h>
 
 #include "server/bigquery/catalog/settings.h"
+#include "server/bigquery/jobs/extract.h"
 #include "server/bigquery/schema/field.h"
 #include "server/bigquery/schema/names.h"
 #include "server/common/status.h"
@@ -73,7 +74,7 @@ constexpr Setting kCopy[] = {
 constexpr Setting kConfiguration[] = {
     {"query", kObject, kQuery}, {"copy", kObject, kCopy}, {"dryRun", kFlag},
     {"jobTimeoutMs", kInteger}, {"labels", kTextMap},     {"jobType", kOutput},
-    {"load", kRefused},         {"extract", kRefused},    {"maxSlots", kRefused},
+    {"load", kRefused},         {"extract", kOpaque},     {"maxSlots", kRefused},
     {"reservation", kRefused},
 };
 
@@ -123,11 +124,18 @@ sql::Value ParameterValue(const Json& json, const sql::Type& type) {
 absl::StatusOr<Json> ReadConfiguration(const Json& sent, const std::string& project) {
   ASSIGN_OR_RETURN(Json configuration, ReadSettings(sent, kConfiguration, "configuration."));
   const bool copies = configuration.contains("copy");
-  if (copies == configuration.contains("query"))
+  if (configuration.count("query") + configuration.count("copy") + configuration.count("extract") !=
+      1)
     return InvalidArgument(
-        "A job must have exactly one of configuration.query and configuration.copy.");
-  configuration["jobType"] = copies ? "COPY" : "QUERY";
+        "A job's configuration must have exactly one of query, copy and extract.");
   RETURN_IF_ERROR(CheckCommonSettings(configuration));
+  if (configuration.contains("extract")) {
+    configuration["jobType"] = "EXTRACT";
+    ASSIGN_OR_RETURN(configuration["extract"],
+                     ReadExtractSettings(configuration["extract"], project));
+    return configuration;
+  }
+  configuration["jobType"] = copies ? "COPY" : "QUERY";
   Json& settings = configuration[copies ? "copy" : "query"];
   const char* const required = copies ? "destinationTable" : "query";
   if (!settings.contains(required))

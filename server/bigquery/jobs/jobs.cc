@@ -9,6 +9,7 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
 #include "server/bigquery/jobs/configuration.h"
+#include "server/bigquery/jobs/extract.h"
 #include "server/bigquery/jobs/query_job.h"
 #include "server/bigquery/jobs/table_source.h"
 #include "server/common/log.h"
@@ -281,6 +282,10 @@ void Jobs::Execute(Running& running, Json& job) {
                      [this](const std::string& project) { return sql::Check(List(project)); },
                      Member(configuration, "dryRun") == true,
                      IntegerOf(query, "maximumBytesBilled")};
+  if (configuration.contains("extract")) {
+    job["statistics"]["extract"] = RunExtract(context, configuration["extract"]);
+    return;
+  }
   if (query.is_null()) return Statement(context, {}).Copy(configuration["copy"]);
   CheckDialect(query, lenient_);
   RunQuery(context, job, !session.id.empty(), [this](Json child) {

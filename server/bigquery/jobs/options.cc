@@ -48,6 +48,13 @@ constexpr auto kOptions = std::to_array<Option>({
      "/materializedView/refreshIntervalMs", 60'000},
     {"allow_non_incremental_definition", "BOOL", kMaterializedView,
      "/materializedView/allowNonIncrementalDefinition"},
+    {"uri", "STRING", kExportData, "/destinationUri"},
+    {"format", "STRING", kExportData, "/destinationFormat"},
+    {"compression", "STRING", kExportData, "/compression"},
+    {"header", "BOOL", kExportData, "/printHeader"},
+    {"field_delimiter", "STRING", kExportData, "/fieldDelimiter"},
+    {"use_avro_logical_types", "BOOL", kExportData, "/useAvroLogicalTypes"},
+    {"overwrite", "BOOL", kExportData, "/overwrite"},
 });
 
 Json ToMember(const sql::Value& value, const sql::Type& type, const Option& option) {
@@ -88,8 +95,10 @@ std::string LiteralOf(const Json& member, const sql::Type& type, const Option& o
 void ApplyOptions(const sql::ast::Options& options, Owner owner, sql::Analyzer& analyzer,
                   Json& resource) {
   for (const sql::ast::Named& given : options) {
-    const auto* option = std::ranges::find(kOptions, given.name, &Option::name);
-    if (option == kOptions.end() || (option->owners & owner) == 0)
+    const auto* option = std::ranges::find_if(kOptions, [&](const Option& known) {
+      return known.name == given.name && (known.owners & owner) != 0;
+    });
+    if (option == kOptions.end())
       throw sql::Refusal(absl::StrCat("the option ", given.name, " here"), given.value->where);
     const sql::Type type = sql::Parser(option->type).WholeType();
     const sql::Plan plan = analyzer.Scalar(*given.value, type);

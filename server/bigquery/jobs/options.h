@@ -15,7 +15,8 @@ enum Owner : unsigned {
   kView = 4,
   kMaterializedView = 8,
   kColumn = 16,
-  kRoutine = 32
+  kRoutine = 32,
+  kExportData = 64
 };
 
 // NULL makes the member null, which removes it.

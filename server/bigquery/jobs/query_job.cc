@@ -9,6 +9,7 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/jobs/columns.h"
 #include "server/bigquery/jobs/configuration.h"
+#include "server/bigquery/jobs/extract.h"
 #include "server/common/status.h"
 #include "server/sql/script.h"
 #include "server/sql/syntax/parser.h"
@@ -176,6 +177,7 @@ class QueryJob final : public sql::Script::Host {
   void Dispatch(const ast::Statement& parsed, Statement& statement) {
     if (parsed.kind == kDml) return statement.Dml(*parsed.dml);
     if (parsed.kind == kTruncate) return statement.Truncate(parsed.names);
+    if (parsed.type_name == "EXPORT_DATA") return ExportData(context_, statement, *parsed.ddl);
     if (parsed.kind == kDdl) return statement.Ddl(parsed);
     if (parsed.kind != kQuery) return statement.ControlTransaction(parsed.kind);
     const sql::Plan plan = statement.analyzer().Query(*parsed.query);

@@ -1,10 +1,12 @@
 #include <algorithm>
 
 #include <absl/strings/ascii.h>
+#include <arrow/util/basic_decimal.h>
 #include <nlohmann/json.hpp>
 
 #include "server/bigquery/rows/arrow_util.h"
 #include "server/bigquery/rows/read_encoder.h"
+#include "server/bigquery/rows/rest_encoder.h"
 #include "server/common/avro/encoder.h"
 #include "server/common/status.h"
 #include "server/values/decimal.h"
@@ -14,6 +16,19 @@ namespace {
 
 using Schema = nlohmann::ordered_json;
 
+struct Style {
+  PicosAs picos = PicosAs::kMicros;
+  bool display_names = false;
+  bool exported = false;
+  bool civil_as_text = false;
+
+  bool IsText(const Field& field) const {
+    return civil_as_text && (field.type == Type::kDate || field.type == Type::kTime ||
+                             field.type == Type::kDateTime);
+  }
+  bool HasOwnScale(const Field& field) const { return exported && field.precision > 0; }
+};
+
 bool IsAvroName(std::string_view name) {
   return !absl::ascii_isdigit(name.front()) &&
          std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
@@ -21,17 +36,19 @@ bool IsAvroName(std::string_view name) {
 
 class SchemaWriter {
  public:
-  SchemaWriter(PicosAs picos, bool display_names) : picos_(picos), display_names_(display_names) {}
+  explicit SchemaWriter(Style style) : style_(style) {}
 
   absl::StatusOr<Schema> Record(std::string name, const Fields& fields) {
     Schema members = Schema::array();
     for (const Field& field : fields) {
       const bool plain = IsAvroName(field.name);
-      if (!plain && !display_names_) {
+      if (!plain && !style_.display_names) {
         return InvalidArgument(
-            "The column name '", field.name,
-            "' is not a valid Avro name. Set enable_display_name_attribute, or use Arrow.");
+            "The column name '", field.name, "' is not a valid Avro name.",
+            style_.exported ? "" : " Set enable_display_name_attribute, or use Arrow.");
       }
+      if (style_.exported && field.type == Type::kRange)
+        return InvalidArgument("Type RANGE is not supported for Avro exports. Field: ", field.name);
       ASSIGN_OR_RETURN(Schema type, TypeOf(field));
       if (field.repeated()) type = {{"type", "array"}, {"items", std::move(type)}};
       if (field.mode == Mode::kNullable) type = Schema::array({"null", std::move(type)});
@@ -39,7 +56,7 @@ class SchemaWriter {
       Schema member = {{"name", plain ? field.name : absl::StrCat("_colidentifier_", field.id)},
                        {"type", std::move(type)}};
       if (!field.description.empty()) member["doc"] = field.description;
-      if (display_names_) member["displayName"] = field.name;
+      if (style_.display_names) member["displayName"] = field.name;
       members.push_back(std::move(member));
     }
     return Schema{{"type", "record"}, {"name", std::move(name)}, {"fields", std::move(members)}};
@@ -56,6 +73,8 @@ class SchemaWriter {
   }
 
   absl::StatusOr<Schema> TypeOf(const Field& field) {
+    if (style_.IsText(field)) return Schema{{"type", "string"}, {"sqlType", TypeName(field.type)}};
+    if (style_.HasOwnScale(field)) return DecimalOf(field.precision, field.scale);
     switch (field.type) {
       case Type::kBool:
         return Schema("boolean");
@@ -78,8 +97,8 @@ class SchemaWriter {
       case Type::kDateTime:
         return Logical("string", "datetime");
       case Type::kPicoTimestamp:
-        if (picos_ == PicosAs::kText) return Logical("string", "timestamp-picos");
-        if (picos_ == PicosAs::kNanos) return Logical("long", "timestamp-nanos");
+        if (style_.picos == PicosAs::kText) return Logical("string", "timestamp-picos");
+        if (style_.picos == PicosAs::kNanos) return Logical("long", "timestamp-nanos");
         [[fallthrough]];
       case Type::kTimestamp:
         return Logical("long", "timestamp-micros");
@@ -95,15 +114,14 @@ class SchemaWriter {
     }
   }
 
-  const PicosAs picos_;
-  const bool display_names_;
+  const Style style_;
   int records_ = 0;
 };
 
 class AvroEncoder final : public ReadEncoder {
  public:
-  AvroEncoder(Fields fields, PicosAs picos, std::string schema)
-      : fields_(std::move(fields)), picos_(picos), schema_(std::move(schema)) {}
+  AvroEncoder(Fields fields, Style style, std::string schema)
+      : fields_(std::move(fields)), style_(style), schema_(std::move(schema)) {}
 
   const std::string& schema() const override { return schema_; }
 
@@ -141,6 +159,11 @@ class AvroEncoder final : public ReadEncoder {
   absl::Status AppendValue(std::string& out, const Field& field, const arrow::ArraySpan& array,
                            int64_t index) const {
     std::string text;
+    if (style_.IsText(field)) {
+      AppendRestText(text, field, array, index, TimestampFormat::kIso8601);
+      avro::AppendBytes(out, text);
+      return absl::OkStatus();
+    }
     switch (field.type) {
       case Type::kBool:
         avro::AppendBoolean(out, TruthAt(array, index));
@@ -162,6 +185,8 @@ class AvroEncoder final : public ReadEncoder {
       case Type::kNumeric:
       case Type::kBigNumeric:
         text = FixedBytesAt(array, index, ValueBytes(field.type));
+        if (style_.HasOwnScale(field))
+          std::memcpy(text.data(), DecimalAtOwnScale(field, array, index).data(), text.size());
         std::ranges::reverse(text);
         break;
       case Type::kDateTime:
@@ -171,8 +196,9 @@ class AvroEncoder final : public ReadEncoder {
         AppendInterval(text, ValueAt<Interval>(array, index));
         break;
       case Type::kPicoTimestamp:
-        if (picos_ != PicosAs::kText) {
-          ASSIGN_OR_RETURN(const int64_t number, Coarsen(ValueAt<Picos>(array, index), picos_));
+        if (style_.picos != PicosAs::kText) {
+          ASSIGN_OR_RETURN(const int64_t number,
+                           Coarsen(ValueAt<Picos>(array, index), style_.picos));
           avro::AppendLong(out, number);
           return absl::OkStatus();
         }
@@ -187,17 +213,33 @@ class AvroEncoder final : public ReadEncoder {
   }
 
   const Fields fields_;
-  const PicosAs picos_;
+  const Style style_;
   const std::string schema_;
 };
 
+absl::StatusOr<std::unique_ptr<ReadEncoder>> NewEncoder(Fields fields, Style style) {
+  ASSIGN_OR_RETURN(const Schema schema,
+                   SchemaWriter(style).Record(style.exported ? "Root" : "__root__", fields));
+  return std::make_unique<AvroEncoder>(std::move(fields), style, schema.dump());
+}
+
 }  // namespace
+
+Decimal DecimalAtOwnScale(const Field& field, const arrow::ArraySpan& array, int64_t index) {
+  const arrow::BasicDecimal256 stored(
+      *DecimalFromBytes(FixedBytesAt(array, index, ValueBytes(field.type))));
+  const int scale = field.type == Type::kNumeric ? kNumericScale : kBigNumericScale;
+  return stored.ReduceScaleBy(scale - field.scale, false).native_endian_array();
+}
 
 absl::StatusOr<std::unique_ptr<ReadEncoder>> ReadEncoder::ForAvro(Fields fields, PicosAs picos,
                                                                   bool display_names) {
-  ASSIGN_OR_RETURN(const Schema schema,
-                   SchemaWriter(picos, display_names).Record("__root__", fields));
-  return std::make_unique<AvroEncoder>(std::move(fields), picos, schema.dump());
+  return NewEncoder(std::move(fields), {.picos = picos, .display_names = display_names});
+}
+
+absl::StatusOr<std::unique_ptr<ReadEncoder>> ReadEncoder::ForAvroExport(Fields fields,
+                                                                        bool logical_types) {
+  return NewEncoder(std::move(fields), {.exported = true, .civil_as_text = !logical_types});
 }
 
 }  // namespace sluice::bigquery

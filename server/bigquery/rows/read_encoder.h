@@ -7,6 +7,7 @@
 
 #include "server/bigquery/rows/block.h"
 #include "server/values/civil.h"
+#include "server/values/decimal.h"
 
 namespace sluice::bigquery {
 
@@ -20,7 +21,10 @@ inline absl::StatusOr<int64_t> Coarsen(Picos time, PicosAs unit) {
       "A TIMESTAMP is outside the years that 64 bits of nanoseconds can hold.");
 }
 
-// The serialized schema and rows of a read session.
+// A NUMERIC or BIGNUMERIC at the scale that its column declares, as exported files have it.
+Decimal DecimalAtOwnScale(const Field& field, const arrow::ArraySpan& array, int64_t index);
+
+// The serialized schema and rows of a read session, or of an exported file.
 class ReadEncoder {
  public:
   enum class Compression { kNone, kLz4Frame, kZstd };
@@ -30,6 +34,9 @@ class ReadEncoder {
   // Without `display_names`, a column whose name Avro does not allow is an error.
   static absl::StatusOr<std::unique_ptr<ReadEncoder>> ForAvro(Fields fields, PicosAs picos,
                                                               bool display_names);
+  // Without `logical_types`, a DATE, TIME or DATETIME is text.
+  static absl::StatusOr<std::unique_ptr<ReadEncoder>> ForAvroExport(Fields fields,
+                                                                    bool logical_types);
 
   virtual ~ReadEncoder() = default;
 

@@ -22,9 +22,10 @@ void AppendTimestamp(std::string& out, int64_t micros, TimestampFormat format) {
   }
 }
 
-// The inside of the string that a value other than a record is shown as.
-void AppendText(std::string& out, const Field& field, const arrow::ArraySpan& array, int64_t index,
-                TimestampFormat format) {
+}  // namespace
+
+void AppendRestText(std::string& out, const Field& field, const arrow::ArraySpan& array,
+                    int64_t index, TimestampFormat format) {
   switch (field.type) {
     case Type::kBool:
       out += TruthAt(array, index) ? "true" : "false";
@@ -65,7 +66,7 @@ void AppendText(std::string& out, const Field& field, const arrow::ArraySpan& ar
         if (IsNullAt(array.child_data[i], array.offset + index)) {
           out += "UNBOUNDED";
         } else {
-          AppendText(out, field.fields[i], array.child_data[i], array.offset + index, format);
+          AppendRestText(out, field.fields[i], array.child_data[i], array.offset + index, format);
         }
       }
       out += ')';
@@ -74,6 +75,8 @@ void AppendText(std::string& out, const Field& field, const arrow::ArraySpan& ar
       return AppendJsonEscaped(out, StringAt(array, index));
   }
 }
+
+namespace {
 
 void AppendCell(std::string& out, const Field& field, bool is_array, const arrow::ArraySpan& array,
                 int64_t index, TimestampFormat format) {
@@ -93,7 +96,7 @@ void AppendCell(std::string& out, const Field& field, bool is_array, const arrow
     out += '}';
   } else {
     out += R"({"v":")";
-    AppendText(out, field, array, index, format);
+    AppendRestText(out, field, array, index, format);
     out += R"("})";
   }
 }

@@ -2,7 +2,6 @@
 #include "server/pubsub/api/services.h"
 #include "server/pubsub/delivery/acks.h"
 #include "server/pubsub/delivery/pull.h"
-#include "server/pubsub/export/table_export.h"
 #include "server/pubsub/resources/snapshot.h"
 #include "server/pubsub/resources/subscription.h"
 #include "server/pubsub/transform/transform_chain.h"
@@ -10,21 +9,26 @@
 namespace sluice::pubsub {
 namespace {
 
-// Compiling transforms runs users' code, and looking at a table may load BigQuery.
+bool TouchesExport(const v1::UpdateSubscriptionRequest& request) {
+  return Touches(request.update_mask(), "bigquery_config") ||
+         Touches(request.update_mask(), "cloud_storage_config");
+}
+
+// Compiling transforms runs users' code, and looking at a table or bucket may load BigQuery.
 bool IsSlowToCreate(const v1::Subscription& subscription) {
-  return !subscription.message_transforms().empty() || subscription.has_bigquery_config();
+  return !subscription.message_transforms().empty() || subscription.has_bigquery_config() ||
+         subscription.has_cloud_storage_config();
 }
 
 bool IsSlowToUpdate(const v1::UpdateSubscriptionRequest& request) {
-  return Touches(request.update_mask(), "message_transforms") ||
-         Touches(request.update_mask(), "bigquery_config");
+  return Touches(request.update_mask(), "message_transforms") || TouchesExport(request);
 }
 
-absl::StatusOr<v1::Subscription> CreateSubscription(Broker& broker, TableExports& exports,
+absl::StatusOr<v1::Subscription> CreateSubscription(Broker& broker, const ExportCheck& check_export,
                                                     v1::Subscription subscription) {
   RETURN_IF_ERROR(RefuseUnknownFields(subscription));
   RETURN_IF_ERROR(Normalize(subscription, broker.rules));
-  RETURN_IF_ERROR(exports.Check(subscription));
+  RETURN_IF_ERROR(check_export(subscription));
   ASSIGN_OR_RETURN(auto transforms, TransformChain::Compile(subscription.message_transforms()));
   const Broker::Lock lock(broker);
   return Subscription::Create(broker, std::move(subscription), std::move(transforms));
@@ -38,10 +42,10 @@ absl::StatusOr<v1::Subscription> SettingsAfter(Broker& broker,
   return subscription->SettingsAfter(request);
 }
 
-absl::StatusOr<v1::Subscription> UpdateSubscription(Broker& broker, TableExports& exports,
+absl::StatusOr<v1::Subscription> UpdateSubscription(Broker& broker, const ExportCheck& check_export,
                                                     const v1::UpdateSubscriptionRequest& request) {
   ASSIGN_OR_RETURN(const v1::Subscription settings, SettingsAfter(broker, request));
-  if (Touches(request.update_mask(), "bigquery_config")) RETURN_IF_ERROR(exports.Check(settings));
+  if (TouchesExport(request)) RETURN_IF_ERROR(check_export(settings));
   std::shared_ptr<TransformChain> transforms;
   if (Touches(request.update_mask(), "message_transforms")) {
     ASSIGN_OR_RETURN(transforms, TransformChain::Compile(settings.message_transforms()));
@@ -80,14 +84,14 @@ absl::StatusOr<v1::ListSnapshotsResponse> ListSnapshots(const Broker& broker,
   }));
 }
 
-void RegisterSubscriptions(Registrar& add, Broker& broker, TableExports& exports) {
+void RegisterSubscriptions(Registrar& add, Broker& broker, const ExportCheck& check_export) {
   const auto name = [](const auto& request) { return std::string_view(request.subscription()); };
   add.MaybeSlow<v1::Subscription>(
       "CreateSubscription", IsSlowToCreate,
-      std::bind_front(CreateSubscription, std::ref(broker), std::ref(exports)));
+      std::bind_front(CreateSubscription, std::ref(broker), check_export));
   add.MaybeSlow<v1::UpdateSubscriptionRequest>(
       "UpdateSubscription", IsSlowToUpdate,
-      std::bind_front(UpdateSubscription, std::ref(broker), std::ref(exports)));
+      std::bind_front(UpdateSubscription, std::ref(broker), check_export));
   add.Locked<v1::ListSubscriptionsRequest>("ListSubscriptions",
                                            std::bind_front(ListSubscriptions, std::ref(broker)));
   add.On<v1::GetSubscriptionRequest>(
@@ -123,10 +127,10 @@ void RegisterSnapshots(Registrar& add, Broker& broker) {
 
 }  // namespace
 
-void RegisterSubscriber(transport::MethodTable& table, Broker& broker, TableExports& exports,
-                        absl::Duration pull_wait) {
+void RegisterSubscriber(transport::MethodTable& table, Broker& broker,
+                        const ExportCheck& check_export, absl::Duration pull_wait) {
   Registrar add(table, broker, "Subscriber");
-  RegisterSubscriptions(add, broker, exports);
+  RegisterSubscriptions(add, broker, check_export);
   RegisterSnapshots(add, broker);
   table.AddUnary(add.FullName("Pull"), std::bind_front(Pull, std::ref(broker), pull_wait));
   table.AddStream(add.FullName("StreamingPull"), std::bind_front(StreamingPull, std::ref(broker)));

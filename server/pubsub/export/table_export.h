@@ -8,12 +8,14 @@
 
 namespace sluice::pubsub {
 
+class Exporter;
+
 // BigQuery subscriptions: consumers that write each batch to a table, together with its acks.
 class TableExports {
  public:
   TableExports(Broker& broker, TableSink& tables) : broker_(broker), tables_(tables) {}
 
-  // Whether the table, if they name one, exists and fits. It takes the broker's lock, and belongs
+  // Whether the table that they name exists and fits. It takes the broker's lock, and belongs
   // on a worker.
   absl::Status Check(const v1::Subscription& settings);
   // Needs the broker's lock.
@@ -22,8 +24,6 @@ class TableExports {
   void OnTablesChanged();
 
  private:
-  class Exporter;
-
   Broker& broker_;
   TableSink& tables_;
   std::vector<std::weak_ptr<Exporter>> exporters_;

@@ -6,6 +6,7 @@
 #include <google/protobuf/util/field_mask_util.h>
 
 #include "server/common/proto_time.h"
+#include "server/pubsub/export/file_layout.h"
 #include "server/pubsub/limits.h"
 #include "server/pubsub/names.h"
 #include "server/pubsub/push/push_format.h"
@@ -95,7 +96,6 @@ absl::Status NormalizeDeadLetters(v1::DeadLetterPolicy& policy) {
 absl::Status NormalizeDeliveryType(v1::Subscription& subscription) {
   subscription.mutable_bigquery_config()->clear_state();
   if (!IsSet(subscription.bigquery_config())) subscription.clear_bigquery_config();
-  if (!IsSet(subscription.cloud_storage_config())) subscription.clear_cloud_storage_config();
   // Production shows an empty push_config on a pull subscription.
   const bool pushes = !subscription.mutable_push_config()->push_endpoint().empty();
   const int types = int{pushes} + int{subscription.has_bigquery_config()} +
@@ -108,7 +108,6 @@ absl::Status NormalizeDeliveryType(v1::Subscription& subscription) {
     return InvalidArgument(
         "enable_exactly_once_delivery is only for pull subscriptions, not push or export.");
   }
-  if (subscription.has_cloud_storage_config()) return NotSupported("cloud_storage_config");
   if (subscription.bigquery_config().use_topic_schema() &&
       subscription.bigquery_config().use_table_schema()) {
     return InvalidArgument("use_topic_schema and use_table_schema cannot both be set.");
@@ -141,6 +140,8 @@ absl::Status Normalize(v1::Subscription& subscription, const Rules& rules) {
   subscription.clear_state();
   subscription.clear_topic_message_retention_duration();
   subscription.clear_analytics_hub_subscription_info();
+  // First, because it has a default of its own for the ack deadline.
+  RETURN_IF_ERROR(NormalizeCloudStorage(subscription));
   if (subscription.ack_deadline_seconds() == 0) {
     subscription.set_ack_deadline_seconds(subscription.enable_exactly_once_delivery()
                                               ? limits::kExactlyOnceAckSeconds

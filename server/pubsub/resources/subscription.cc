@@ -122,7 +122,8 @@ absl::StatusOr<v1::Subscription> Subscription::Update(const v1::UpdateSubscripti
   ASSIGN_OR_RETURN(DeliveryPolicy policy, PolicyOf(changed));
   const bool same_destination =
       MessageDifferencer::Equals(changed.push_config(), settings().push_config()) &&
-      MessageDifferencer::Equals(changed.bigquery_config(), settings().bigquery_config());
+      MessageDifferencer::Equals(changed.bigquery_config(), settings().bigquery_config()) &&
+      MessageDifferencer::Equals(changed.cloud_storage_config(), settings().cloud_storage_config());
 
   if (has_backlog()) {
     // What has lapsed or expired under the old settings stays so.
@@ -233,10 +234,15 @@ absl::Status Subscription::CheckHasBacklog() const {
 v1::Subscription Subscription::Describe() const {
   v1::Subscription subscription = settings();
   subscription.set_state(v1::Subscription::ACTIVE);
-  if (subscription.has_bigquery_config()) {
+  if (export_state_ != v1::BigQueryConfig::ACTIVE)
+    subscription.set_state(v1::Subscription::RESOURCE_ERROR);
+  if (subscription.has_bigquery_config())
     subscription.mutable_bigquery_config()->set_state(export_state_);
-    if (export_state_ != v1::BigQueryConfig::ACTIVE)
-      subscription.set_state(v1::Subscription::RESOURCE_ERROR);
+  // The two kinds of export have the same names for their states.
+  if (v1::CloudStorageConfig::State state{};
+      subscription.has_cloud_storage_config() &&
+      v1::CloudStorageConfig::State_Parse(v1::BigQueryConfig::State_Name(export_state_), &state)) {
+    subscription.mutable_cloud_storage_config()->set_state(state);
   }
   if (topic_ == nullptr) return subscription;
   subscription.set_topic(topic_->name());
@@ -247,7 +253,8 @@ v1::Subscription Subscription::Describe() const {
 }
 
 bool Subscription::is_pull() const {
-  return settings().push_config().push_endpoint().empty() && !settings().has_bigquery_config();
+  return settings().push_config().push_endpoint().empty() && !settings().has_bigquery_config() &&
+         !settings().has_cloud_storage_config();
 }
 
 absl::Duration Subscription::retention() const {

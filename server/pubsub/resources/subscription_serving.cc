@@ -93,8 +93,8 @@ void Subscription::Refuse(const Refusals& refusals, std::string_view what, absl:
   const Pause pause = pause_after_failure();
   for (const auto& [id, reason] : refusals) {
     // Only an export's dead letters say why.
-    backlog_->Nack({&id, 1}, now, pause,
-                   settings().has_bigquery_config() ? Shorten(reason.message()) : "");
+    const bool exports = settings().has_bigquery_config() || settings().has_cloud_storage_config();
+    backlog_->Nack({&id, 1}, now, pause, exports ? Shorten(reason.message()) : "");
   }
 }
 

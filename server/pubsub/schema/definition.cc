@@ -4,6 +4,7 @@
 
 #include "server/common/avro/datum.h"
 #include "server/common/avro/resolution.h"
+#include "server/common/avro/transcoder.h"
 #include "server/pubsub/limits.h"
 #include "server/pubsub/schema/proto_schema.h"
 #include "server/pubsub/schema/rows.h"
@@ -38,6 +39,10 @@ class AvroDefinition : public Definition {
     return AvroRow([&](avro::Visitor& visitor) { return Decode(encoding, data, &visitor); });
   }
 
+  absl::StatusOr<std::string> ToAvro(Encoding encoding, std::string_view data) const override {
+    return encoding == JSON ? avro::JsonToBinary(schema_.root(), data) : std::string(data);
+  }
+
  private:
   absl::Status Decode(Encoding encoding, std::string_view data, avro::Visitor* visitor) const {
     return (encoding == JSON ? avro::DecodeJson : avro::DecodeBinary)(schema_.root(), data,
@@ -64,6 +69,11 @@ class ProtoDefinition : public Definition {
 
   absl::StatusOr<std::vector<SchemaField>> Fields() const override {
     return FieldsOf(schema_->descriptor());
+  }
+
+  absl::StatusOr<std::string> ToAvro(Encoding /*encoding*/,
+                                     std::string_view /*data*/) const override {
+    return InvalidArgument("The schema is not an Avro schema.");
   }
 
   absl::StatusOr<std::string> ToRow(Encoding encoding, std::string_view data) const override {

@@ -40,6 +40,8 @@ class Definition {
   // A message as a JSON object in the shape of Fields. Bytes are base64 and enums are numbers;
   // Avro's logical types, and numbers that are not finite, are text that BigQuery reads.
   virtual absl::StatusOr<std::string> ToRow(Encoding encoding, std::string_view data) const = 0;
+  // A message that has passed Check, in Avro's binary encoding. Only for an Avro schema.
+  virtual absl::StatusOr<std::string> ToAvro(Encoding encoding, std::string_view data) const = 0;
 };
 
 }  // namespace sluice::pubsub

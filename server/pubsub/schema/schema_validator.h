@@ -32,7 +32,11 @@ class SchemaValidator {
 
   const std::string& schema_name() const { return revisions_[0]->resource.name(); }
   std::string_view encoding_name() const { return google::pubsub::v1::Encoding_Name(encoding_); }
+  google::pubsub::v1::Encoding encoding() const { return encoding_; }
+  const SchemaRevision& newest() const { return *revisions_[0]; }
 
+  // The newest revision that `data` fits.
+  absl::StatusOr<const SchemaRevision*> Match(std::string_view data) const;
   // The id of the newest revision that `data` fits, valid while this lives. A refusal explains why
   // the newest one does not fit.
   absl::StatusOr<std::string_view> Validate(std::string_view data) const;
@@ -45,8 +49,6 @@ class SchemaValidator {
   absl::StatusOr<std::string> ToRow(std::string_view data) const;
 
  private:
-  absl::StatusOr<const SchemaRevision*> Match(std::string_view data) const;
-
   std::vector<std::shared_ptr<const SchemaRevision>> revisions_;
   google::pubsub::v1::Encoding encoding_;
 };

@@ -20,7 +20,8 @@ ast::Block Parser::Statements() {
 }
 
 ast::Statement Parser::Statement() {
-  RefuseAny({"EXPORT DATA", "EXPORT MODEL", "LOAD DATA", "GRANT", "REVOKE", "UNDROP"});
+  RefuseAny(
+      {"EXPORT DATA WITH CONNECTION", "EXPORT MODEL", "LOAD DATA", "GRANT", "REVOKE", "UNDROP"});
   const size_t first = next_;
   ast::Statement statement{.where = Here()};
   if (Sees("SELECT") || Sees("WITH") || Sees("(") || Sees("FROM")) {
@@ -42,6 +43,15 @@ bool Parser::SimpleStatement(ast::Statement& statement) {
     statement.kind = kTruncate;
     statement.type_name = "TRUNCATE_TABLE";
     statement.names = TablePath();
+  } else if (Accept("EXPORT DATA")) {
+    // Its parts are those of CREATE TABLE AS.
+    statement.kind = kDdl;
+    statement.type_name = "EXPORT_DATA";
+    statement.ddl = std::make_shared<ast::Ddl>();
+    Expect("OPTIONS");
+    statement.ddl->options = OptionList();
+    Expect("AS");
+    statement.ddl->query = Query();
   } else if (Sees("BEGIN TRANSACTION") || Sees("BEGIN ;") || Sees("COMMIT") || Sees("ROLLBACK")) {
     const std::string verb = Take().key;
     Accept("TRANSACTION");

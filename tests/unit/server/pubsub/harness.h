@@ -8,6 +8,7 @@
 #include <google/pubsub/v1/pubsub.pb.h>
 
 #include "server/pubsub/module.h"
+#include "server/pubsub/object_sink.h"
 #include "server/pubsub/table_sink.h"
 #include "tests/support/fake_calls.h"
 #include "tests/support/temporary_store.h"
@@ -84,7 +85,13 @@ class Harness {
   }
 
  private:
-  struct NoTables : TableSink {
+  struct NoDestinations : TableSink, ObjectSink {
+    absl::StatusOr<std::unique_ptr<Object>> Create(const std::string& bucket,
+                                                   const std::string& /*name*/,
+                                                   std::string_view /*avro_schema*/) override {
+      return absl::NotFoundError(bucket);
+    }
+
     absl::StatusOr<std::unique_ptr<Append>> Begin(std::string_view /*project*/,
                                                   std::string_view /*dataset*/,
                                                   std::string_view table,
@@ -99,14 +106,14 @@ class Harness {
     runtime_->clock.Freeze();
     runtime_->real_clock.Freeze();
     runtime_->clock.Advance(time - now());
-    module_ = std::make_unique<Module>(
-        Module::Options{*store_, *runtime_, tables_, absl::ZeroDuration(), false});
+    module_ = std::make_unique<Module>(Module::Options{*store_, *runtime_, destinations_,
+                                                       destinations_, absl::ZeroDuration(), false});
     if (!module_->Load().ok()) std::abort();
     module_->Register(*table_);
   }
 
   testing::TemporaryStore store_;
-  NoTables tables_;
+  NoDestinations destinations_;
   std::unique_ptr<Runtime> runtime_;
   std::unique_ptr<Module> module_;
   std::unique_ptr<transport::MethodTable> table_;

@@ -54,7 +54,7 @@ const Cases kSubscriptionCases = {
      {kHonoured,
       R"({push_endpoint: "http://localhost/" attributes {key: "x-goog-version" value: "v1"}})"}},
     {"bigquery_config", {kHonoured, R"({table: "p.d.bigquery_config"})"}},
-    {"cloud_storage_config", {kRefused, R"({bucket: "b"})"}},
+    {"cloud_storage_config", {kHonoured, R"({bucket: "cloud_storage_config"})"}},
     {"ack_deadline_seconds", {kHonoured, "20"}},
     {"retain_acked_messages", {kHonoured, "true"}},
     {"message_retention_duration", {kHonoured, "{seconds: 700}"}},
@@ -100,7 +100,7 @@ class SettingsTest : public ::testing::Test {
           google::protobuf::TextFormat::MergeFromString(absl::StrCat(name, ": ", value), &request));
 
       const absl::StatusOr<Resource> created = server_.Call<Resource>(method, request);
-      // There are no tables here, so looking for one shows that the setting is acted on.
+      // There are no tables or buckets here, so looking for one shows that the setting is acted on.
       if (fate == kRefused || absl::IsNotFound(created.status())) {
         EXPECT_THAT(created.status().message(), HasSubstr(name));
         continue;
