@@ -7,6 +7,7 @@ import grpc
 import pytest
 
 from harness.bigquery import BigQuery
+from harness.buckets import bucket_of
 from harness.projects import Project
 from harness.pubsub import PubSub
 from harness.server import Server
@@ -70,3 +71,10 @@ def other(server, channel, project):
     clients = BigQuery(channel, server.url, f"{project}2")
     yield Project(server, PubSub(channel, clients.project), clients)
     clients.rest.close()
+
+
+@pytest.fixture
+def bucket(server):
+    """gs://files: a folder, or a bucket on fake-gcs-server in the `storage` suite."""
+    with bucket_of(server) as created:
+        yield created

@@ -108,8 +108,9 @@ void RegisterSubscriptions(Registrar& add, Broker& broker, const ExportCheck& ch
 
 void RegisterSnapshots(Registrar& add, Broker& broker) {
   const auto name = [](const auto& request) { return std::string_view(request.snapshot()); };
-  add.Locked<v1::CreateSnapshotRequest>("CreateSnapshot",
-                                        std::bind_front(Snapshot::Create, std::ref(broker)));
+  add.MaybeSlow<v1::CreateSnapshotRequest>(
+      "CreateSnapshot", [](const auto&) { return true; },
+      std::bind_front(Snapshot::Create, std::ref(broker)));
   add.Locked<v1::ListSnapshotsRequest>("ListSnapshots",
                                        std::bind_front(ListSnapshots, std::ref(broker)));
   add.On<v1::GetSnapshotRequest>("GetSnapshot", broker.snapshots, name,

@@ -7,7 +7,7 @@
 namespace sluice::pubsub {
 
 // A copy of a subscription's position, which keeps its topic's log from there on until it expires.
-// All of it needs the broker's lock.
+// All of it but Create needs the broker's lock.
 class Snapshot : public std::enable_shared_from_this<Snapshot> {
  public:
   static storage::Key Records() { return storage::Key::Meta("pn"); }
@@ -15,6 +15,7 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
   Snapshot(Broker& broker, stored::Snapshot record, std::shared_ptr<Topic> topic)
       : broker_(broker), record_(std::move(record)), topic_(std::move(topic)) {}
   static Snapshot& Restore(Broker& broker, stored::Snapshot record, std::shared_ptr<Topic> topic);
+  // It takes the lock itself, and belongs on a worker: it may read a whole backlog.
   static absl::StatusOr<v1::Snapshot> Create(Broker& broker,
                                              const v1::CreateSnapshotRequest& request);
   absl::StatusOr<v1::Snapshot> Update(const v1::UpdateSnapshotRequest& request);
@@ -32,6 +33,9 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
   RangeSet acked() const;
 
  private:
+  static absl::StatusOr<v1::Snapshot> Store(Subscription& source,
+                                            const v1::CreateSnapshotRequest& request,
+                                            RangeSet filtered);
   void OnExpired();
 
   Broker& broker_;
