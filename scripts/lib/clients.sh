@@ -31,6 +31,14 @@ use_go_and_java() {
   if [[ -f $trusted ]]; then export MAVEN_OPTS="-Djavax.net.ssl.trustStore=$trusted ${MAVEN_OPTS:-}"; fi
 }
 
+# Builds fake-gcs-server, and has the `bucket` fixture use it.
+use_storage_emulator() {
+  local prefix="$root/.toolchain-gcs" pin="$root/tests/clients/storage-emulator.txt"
+  use_go_and_java
+  run_if_changed "$pin" "$prefix/version.stamp" env GOBIN="$prefix/bin" go install "$(<"$pin")"
+  export TEST_STORAGE_EMULATOR="$prefix/bin/fake-gcs-server"
+}
+
 # Starts the built server on a temporary folder, for as long as the script runs, and sets `port`.
 start_server() {
   local line

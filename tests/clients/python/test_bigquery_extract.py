@@ -99,7 +99,9 @@ def test_json_spells_values_as_bigquery_does(exported):
 @pytest.mark.parametrize("destination_format", ["CSV", "NEWLINE_DELIMITED_JSON"])
 def test_text_is_compressed_with_gzip(exported, destination_format):
     plain = exported(numbers(50_000), destination_format)
-    assert gzip.decompress(exported(numbers(50_000), destination_format, compression="GZIP")) == plain
+    assert (
+        gzip.decompress(exported(numbers(50_000), destination_format, compression="GZIP")) == plain
+    )
 
 
 def test_avro_has_logical_types_only_when_asked(exported):
@@ -191,7 +193,9 @@ def test_rows_are_shared_among_the_uris(bq, bucket, extract):
     assert (job.destination_uri_file_counts, job.job_type) == ([1, 1], "extract")
     files = bucket.objects()
     assert list(files) == ["a/part-000000000000.csv", "b/000000000000"]
-    parts = [[int(r["id"]) for r in csv.DictReader(io.StringIO(f.decode()))] for f in files.values()]
+    parts = [
+        [int(r["id"]) for r in csv.DictReader(io.StringIO(f.decode()))] for f in files.values()
+    ]
     assert [len(part) for part in parts] == [100_001, 100_000]
     assert parts[0] + parts[1] == list(range(1, 200_002))
 

@@ -297,7 +297,10 @@ def test_bad_settings_are_refused_by_name(export):
         ("max_bytes is too small", {"max_bytes": 999}),
         ("max_bytes is too large", {"max_bytes": 11 << 30}),
         ("max_messages is too small", {"max_messages": 999}),
-        ("ack_deadline", {"max_duration": 2 * MINUTE, "subscription": {"ack_deadline_seconds": 60}}),
+        (
+            "ack_deadline",
+            {"max_duration": 2 * MINUTE, "subscription": {"ack_deadline_seconds": 60}},
+        ),
         ("exactly_once", {"subscription": {"enable_exactly_once_delivery": True}}),
         ("At most one", {"subscription": {"push_config": {"push_endpoint": "http://localhost/"}}}),
     ]:

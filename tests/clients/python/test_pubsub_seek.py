@@ -178,3 +178,14 @@ def test_a_snapshot_expires_a_week_after_its_oldest_message(server, pubsub):
     server.advance(0.02 * DAY.total_seconds())
     with pytest.raises(NotFound):
         pubsub.subscriber.get_snapshot(snapshot=snapshot)
+
+
+def test_a_snapshot_leaves_out_what_a_filter_hides_in_a_long_backlog(pubsub):
+    topic, filtered = pubsub.pair(filter="attributes:wanted")
+    other = pubsub.subscription(topic)
+    for number in range(6):
+        pubsub.publish(topic, str(number), wanted="")
+        pubsub.publish(topic, *["x" * 1000] * 400)
+    pubsub.ack(filtered, pubsub.pull(filtered, 1))
+    pubsub.seek(other, snapshot=pubsub.snapshot(filtered))
+    assert texts(pubsub.drain(other)) == list("12345")
