@@ -258,7 +258,8 @@ def test_export_data_has_its_own_defaults_and_takes_variables(bq, bucket):
       DECLARE folder DEFAULT 'gs://files/';
       EXPORT DATA OPTIONS (uri = folder || 'a*', format = 'AVRO') AS SELECT DATE '2024-01-01' d;
       EXPORT DATA OPTIONS (uri = folder || 'c*', format = 'CSV') AS (SELECT 1 a);
-      EXPORT DATA OPTIONS (uri = folder || 'j*', format = 'JSON', compression = 'GZIP') AS SELECT 1 a
+      EXPORT DATA OPTIONS (uri = folder || 'j*', format = 'JSON', compression = 'GZIP')
+        AS SELECT 1 a
     """)
     avro, text, lines = bucket.objects().values()
     assert avro_rows(avro) == [{"d": date(2024, 1, 1)}]
