@@ -159,7 +159,7 @@ def test_parquet_holds_nested_rows_and_is_compressed(exported, compression):
 
 
 def test_a_decimal_keeps_its_columns_precision(exported):
-    columns = "(n NUMERIC(5, 2), bn ARRAY<BIGNUMERIC(40, 1)>)"
+    columns = "(n NUMERIC(5, 2), bn ARRAY<BIGNUMERIC(39, 1)>)"
     query = "SELECT NUMERIC '-1.25' n, [BIGNUMERIC '2.5'] bn"
     for rows in (
         avro_rows(exported(query, "AVRO", columns)),
