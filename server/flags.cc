@@ -100,6 +100,9 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
                  "Further names to accept in the Host header")
       ->delimiter(',')
       ->take_all();
+  app.add_option("--tls-cert", flags.port.tls_certificate_file,
+                 "PEM certificate with which the port also serves TLS");
+  app.add_option("--tls-key", flags.port.tls_key_file, "Its PEM key");
   app.add_option("--data-dir", flags.store.folder, "Folder that holds all state")
       ->capture_default_str();
   auto* in_memory = app.add_flag("--in-memory", flags.store.in_memory, "Keep nothing on disk");
@@ -144,6 +147,9 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
       if (!typed(port)) flags.port.number = both.number;
     }
     CompleteSeeds(flags.seeds);
+    if (flags.port.tls_certificate_file.empty() != flags.port.tls_key_file.empty()) {
+      throw CLI::ValidationError("--tls-cert and --tls-key", "give both or neither");
+    }
     if (flags.store.in_memory && flags.store.sync) {
       throw CLI::ValidationError("--sync",
                                  "there is nothing to sync with " + in_memory->get_name());

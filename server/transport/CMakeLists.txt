@@ -1,5 +1,7 @@
+find_package(OpenSSL REQUIRED)
+
 sluice_library(transport
   PUBLIC sluice_common
-  PRIVATE gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json
+  PRIVATE gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json OpenSSL::SSL
           google-cloud-cpp::api_annotations_protos google-cloud-cpp::api_http_protos
           google-cloud-cpp::rpc_status_protos)

@@ -13,6 +13,7 @@
 #include "server/transport/grpc_engine.h"
 #include "server/transport/grpc_server.h"
 #include "server/transport/http_connection.h"
+#include "server/transport/tls.h"
 
 namespace sluice::transport {
 namespace {
@@ -60,6 +61,9 @@ class SharedPort final : public Port {
   }
 
   absl::Status Start() {
+    if (!options_.tls_certificate_file.empty()) {
+      ASSIGN_OR_RETURN(tls_, TlsRelay::Open(options_.tls_certificate_file, options_.tls_key_file));
+    }
     ASSIGN_OR_RETURN(const auto addresses, Resolve(options_.host, *accepting_));
     ASSIGN_OR_RETURN(number_, Listen(addresses, options_.number, "--port"));
     if (options_.second_number != 0 && options_.second_number != number_)
@@ -143,8 +147,12 @@ class SharedPort final : public Port {
     error_code error;
     socket.receive(asio::buffer(first), Socket::message_peek, error);
     if (error || socket.set_option(Socket::receive_low_watermark(1), error)) return;
-    if (first[0] == kTlsHandshake) {
-      log::Warning("A client tried TLS. Sluice is plaintext: use an insecure channel or http://.");
+    if (first[0] == kTlsHandshake && tls_ != nullptr) {
+      tls_->Serve(std::move(socket));
+    } else if (first[0] == kTlsHandshake) {
+      log::Warning(
+          "A client tried TLS. Use an insecure channel or http://, or start Sluice with --tls-cert "
+          "and --tls-key.");
     } else if (std::string_view(first.data(), first.size()) == kHttp2Preface) {
       const std::lock_guard lock(grpc_mutex_);
       if (grpc_ != nullptr) grpc_->Adopt(ToGrpcEndpoint(std::move(socket)));
@@ -157,6 +165,7 @@ class SharedPort final : public Port {
   const MethodTable& table_;
   const std::shared_ptr<EventLoops> loops_ = std::make_shared<EventLoops>();
   const Loop accepting_ = loops_->Next();
+  std::unique_ptr<TlsRelay> tls_;
   std::mutex grpc_mutex_;
   std::unique_ptr<GrpcServer> grpc_;
   std::list<tcp::acceptor> acceptors_;
