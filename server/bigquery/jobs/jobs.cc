@@ -1,7 +1,6 @@
 #include "server/bigquery/jobs/jobs.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
@@ -383,24 +382,40 @@ absl::Status Jobs::DescribeView(const std::string& project, Json& table) {
   });
 }
 
-absl::StatusOr<TableName> Jobs::Restrict(const TableName& table, const std::string& condition) {
+absl::StatusOr<TableName> Jobs::Restrict(std::shared_ptr<Table> table, View view,
+                                         const std::string& condition, const Fields& wanted) {
+  const auto state = std::make_shared<const Mutation>(std::move(table), std::move(view));
+  const TableDefinition& definition = *state->view.definition;
+  const Fields& fields = definition.fields;
+  const Json resource = Json::parse(definition.resource);
+  std::vector<int> columns;
+  Json stored = Json::array();
+  auto next = fields.begin();
+  for (const Field& field : wanted) {
+    next = std::ranges::find(next, fields.end(), field.name, &Field::name);
+    const int index = static_cast<int>(next - fields.begin());
+    if (next != fields.end()) {
+      columns.push_back(index);
+      stored.push_back(resource["schema"]["fields"][index]);
+    } else {
+      columns.push_back(index + (field.type == Type::kTimestamp ? 1 : 2));  // Past the row's id.
+      stored.push_back({{"name", StandIn(field.name)}, {"type", TypeName(field.type)}});
+    }
+  }
+
   Session session;
   sql::Cancellation never;
-  JobContext context{catalog_, buckets_, *engine_, never, session, table.parent.project};
+  JobContext context{catalog_, buckets_, *engine_, never, session, definition.name.parent.project};
   TableName result;
   RETURN_IF_ERROR(Outcome([&] {
     const sql::Bindings none;
     Statement statement(context, none);
-    const std::shared_ptr<const Mutation> state = statement.resolver().Pin(table);
-    const TableDefinition& definition = *state->view.definition;
-    std::vector<int> columns(definition.fields.size());
-    std::iota(columns.begin(), columns.end(), 0);
     const sql::Plan plan = statement.analyzer().Restriction(
         TableOf(state), *sql::Parser(condition).WholeExpression(), columns);
     if (std::ranges::any_of(statement.resolver().pinned(),
-                            [&](const auto& other) { return other.second != state; }))
+                            [&](const auto& other) { return other.first != state->table->id(); }))
       sql::Fail("A row restriction cannot read other tables");
-    result = statement.StoreResult(plan, Json::parse(definition.resource)["schema"]);
+    result = statement.StoreResult(plan, {{"fields", stored}});
   }));
   return result;
 }

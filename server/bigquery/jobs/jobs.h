@@ -56,8 +56,11 @@ class Jobs {
 
   // If the table resource is that of a view, checks its query and sets its schema.
   absl::Status DescribeView(const std::string& project, Json& table);
-  // A hidden table with the rows of `table` for which `condition` holds.
-  absl::StatusOr<TableName> Restrict(const TableName& table, const std::string& condition);
+  // A hidden table with the rows of `view` for which `condition` holds, and the `wanted` columns:
+  // some of the table's, in order, then any pseudocolumns, which it stores under their StandIn.
+  absl::StatusOr<TableName> Restrict(std::shared_ptr<Table> table, View view,
+                                     const std::string& condition, const Fields& wanted);
+  static std::string StandIn(const std::string& pseudocolumn) { return "#" + pseudocolumn; }
 
  private:
   struct Running;

@@ -1,6 +1,7 @@
 #include "server/bigquery/rpc/read_sessions.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -41,11 +42,6 @@ absl::Status CheckOptions(const api::ReadSession& session) {
   const bool arrow = session.data_format() == api::ARROW;
   if (!arrow && session.data_format() != api::AVRO)
     return InvalidArgument("read_session.data_format must be AVRO or ARROW.");
-  if (!options.row_restriction().empty() &&
-      (absl::StrContains(session.table(), '$') ||
-       FromProto(session.table_modifiers().snapshot_time()) != absl::UnixEpoch())) {
-    return NotSupported("row_restriction together with a partition decorator or a snapshot_time");
-  }
   if (options.sample_percentage() != 0 && options.sample_percentage() != 100)
     return NotSupported("sample_percentage in read sessions");
   const auto buffers = options.arrow_serialization_options().buffer_compression();
@@ -59,12 +55,32 @@ absl::Status CheckOptions(const api::ReadSession& session) {
   return absl::OkStatus();
 }
 
-// Sets the options, the encoder and the session's schema.
+// What a session can select beside the columns of the table.
+Fields Pseudocolumns(const Partitioning& partitioning) {
+  Fields fields;
+  if (!partitioning.by_time() || partitioning.column) return fields;
+  fields.push_back({.name = "_PARTITIONTIME", .type = Type::kTimestamp});
+  if (partitioning.unit == Partitioning::Unit::kDay)
+    fields.push_back({.name = "_PARTITIONDATE", .type = Type::kDate});
+  return fields;
+}
+
+absl::StatusOr<Fields> Selected(const Fields& fields, const Options& options) {
+  return SelectFields(fields, std::vector<std::string>(options.selected_fields().begin(),
+                                                       options.selected_fields().end()));
+}
+
+// Sets the options, the encoder and the session's schema. `table` is the one that holds the rows.
 absl::Status PrepareOutput(const TableDefinition& table, const TableName& name, OpenSession& open) {
   const Options& options = open.session.read_options();
-  const std::vector<std::string> paths(options.selected_fields().begin(),
-                                       options.selected_fields().end());
-  ASSIGN_OR_RETURN(open.options.fields, SelectFields(table.fields, paths));
+  const bool is_copy = table.name.Id() != name.Id();
+  Fields fields = table.fields;
+  for (Field& field : fields) {
+    for (const char* pseudocolumn : {"_PARTITIONTIME", "_PARTITIONDATE"}) {
+      if (is_copy && field.name == jobs::Jobs::StandIn(pseudocolumn)) field.name = pseudocolumn;
+    }
+  }
+  ASSIGN_OR_RETURN(open.options.fields, Selected(fields, options));
   ASSIGN_OR_RETURN(open.options.partition, table.partitioning.Resolve(name));
   if (open.options.partition) open.options.order = ScanOptions::Order::kStored;
   if (open.session.data_format() == api::ARROW) {
@@ -157,11 +173,7 @@ absl::Status ReadSessions::StageReset(const ProjectScope& project, storage::Batc
       });
 }
 
-absl::StatusOr<View> ReadSessions::PinAsAsked(Table& table, const api::ReadSession& session,
-                                              bool one_partition, absl::Time until) {
-  // Extraction changes which rows a partition has.
-  ASSIGN_OR_RETURN(View view, one_partition ? table.Freeze(until) : table.Pin());
-  table.Retain(view, until);
+absl::StatusOr<View> ReadSessions::Rewind(View view, const api::ReadSession& session) const {
   const absl::Time time = FromProto(session.table_modifiers().snapshot_time());
   if (time == absl::UnixEpoch()) return view;
 
@@ -182,6 +194,28 @@ absl::StatusOr<View> ReadSessions::PinAsAsked(Table& table, const api::ReadSessi
   }
   ASSIGN_OR_RETURN(view.end, EndAt(view, time));
   return view;
+}
+
+absl::StatusOr<std::shared_ptr<Table>> ReadSessions::MaybeCopy(const std::shared_ptr<Table>& table,
+                                                               const api::ReadSession& session) {
+  const Options& options = session.read_options();
+  ASSIGN_OR_RETURN(View view, table->Pin());
+  const auto definition = view.definition;
+  Fields wanted = definition->fields;
+  if (!options.selected_fields().empty()) {
+    std::ranges::move(Pseudocolumns(definition->partitioning), std::back_inserter(wanted));
+    ASSIGN_OR_RETURN(wanted, Selected(wanted, options));
+  }
+  const std::string& condition = options.row_restriction();
+  const bool has_pseudocolumn = !wanted.empty() && wanted.back().name.starts_with("_PARTITION");
+  if (condition.empty() && !has_pseudocolumn) return table;
+  if (absl::StrContains(session.table(), '$'))
+    return NotSupported("row_restriction or a pseudocolumn together with a partition decorator");
+  ASSIGN_OR_RETURN(view, Rewind(std::move(view), session));
+  ASSIGN_OR_RETURN(
+      const TableName copy,
+      jobs_.Restrict(table, std::move(view), condition.empty() ? "TRUE" : condition, wanted));
+  return catalog_.GetTable(copy);
 }
 
 absl::StatusOr<api::ReadSession> ReadSessions::Create(
@@ -206,18 +240,22 @@ absl::StatusOr<api::ReadSession> ReadSessions::Create(
   ASSIGN_OR_RETURN(auto table, catalog_.GetTable(name));
   if (table->definition()->is_view())
     return InvalidArgument("A read session cannot read the view ", name.Id(), ".");
-  if (const std::string& condition = session.read_options().row_restriction(); !condition.empty()) {
-    ASSIGN_OR_RETURN(const TableName matching, jobs_.Restrict(name, condition));
-    ASSIGN_OR_RETURN(table, catalog_.GetTable(matching));
-  } else if (!name.decorator &&
-             Member(Json::parse(table->definition()->resource), "requirePartitionFilter") == true) {
+  if (session.read_options().row_restriction().empty() && !name.decorator &&
+      Member(Json::parse(table->definition()->resource), "requirePartitionFilter") == true) {
     return InvalidArgument("Cannot query over table '", name.Id(),
                            "' without a row_restriction that can be used for partition "
                            "elimination, because it has requirePartitionFilter.");
   }
 
   const absl::Time expires = environment_.runtime.clock.Now() + limits::kReadSession;
-  ASSIGN_OR_RETURN(open.view, PinAsAsked(*table, session, name.decorator.has_value(), expires));
+  const std::shared_ptr<Table> named = table;
+  ASSIGN_OR_RETURN(table, MaybeCopy(named, session));
+  // Extraction changes which rows a partition has.
+  ASSIGN_OR_RETURN(open.view, name.decorator ? table->Freeze(expires) : table->Pin());
+  table->Retain(open.view, expires);
+  if (table == named) {
+    ASSIGN_OR_RETURN(open.view, Rewind(std::move(open.view), session));
+  }
   const auto definition = open.view.definition;
   RETURN_IF_ERROR(PrepareOutput(*definition, name, open));
   ASSIGN_OR_RETURN(const int64_t rows, CountRows(open.view, open.options.partition));

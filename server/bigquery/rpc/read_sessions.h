@@ -49,8 +49,11 @@ class ReadSessions {
   absl::StatusOr<OpenSession> Open(const ReadStreamName& stream);
 
  private:
-  absl::StatusOr<View> PinAsAsked(Table& table, const api::ReadSession& session, bool one_partition,
-                                  absl::Time until);
+  // To the session's snapshot time, if it has one.
+  absl::StatusOr<View> Rewind(View view, const api::ReadSession& session) const;
+  // It takes SQL to restrict rows or to show pseudocolumns, and such a session reads SQL's result.
+  absl::StatusOr<std::shared_ptr<Table>> MaybeCopy(const std::shared_ptr<Table>& table,
+                                                   const api::ReadSession& session);
   absl::StatusOr<std::pair<std::shared_ptr<Table>, View>> Pin(
       const stored::ReadSession& record) const;
   void SweepBy(absl::Time time);

@@ -1,5 +1,7 @@
 """The Storage Read API."""
 
+from datetime import UTC, date, datetime
+
 import pytest
 from google.api_core.exceptions import ClientError, InvalidArgument
 
@@ -87,3 +89,62 @@ def test_to_arrow_downloads_through_a_read_client(server, bq, table):
     _, reader = connect.bigquery_storage(server.address)
     rows = connect.bigquery_rest(server.address, bq.project).list_rows(bq.table_id(table))
     assert sorted(rows.to_arrow(bqstorage_client=reader)["id"].to_pylist()) == list(range(1000))
+
+
+@pytest.mark.parametrize("data_format", ["ARROW", "AVRO"])
+def test_pseudocolumns_can_be_selected(server, bq, data_format):
+    table = bq.table(timePartitioning={"type": "DAY"})
+    bq.sql(f"INSERT `{bq.table_id(table)}` (_PARTITIONTIME, id) VALUES ('2025-06-01', 1)")
+    bq.write(f"{table}/_default", numbered(2))
+    assert list(bq.read(table, data_format)[0]) == ["id", "name"]
+
+    fields = ["_PARTITIONDATE", "id", "_partitiontime"]
+    [stream] = bq.session(table, data_format, selected_fields=fields).streams
+    server.restart()
+    assert bq.read_stream(stream.name) == [
+        {
+            "id": 1,
+            "_PARTITIONTIME": datetime(2025, 6, 1, tzinfo=UTC),
+            "_PARTITIONDATE": date(2025, 6, 1),
+        },
+        {"id": 2, "_PARTITIONTIME": None, "_PARTITIONDATE": None},
+    ]
+    alone = bq.read(table, data_format, selected_fields=fields[:1], row_restriction="id = 1")
+    assert alone == [{"_PARTITIONDATE": date(2025, 6, 1)}]
+
+
+@pytest.mark.parametrize(
+    ("resource", "name"),
+    [({}, "_PARTITIONTIME"), ({"timePartitioning": {"type": "HOUR"}}, "_PARTITIONDATE")],
+)
+def test_a_pseudocolumn_that_the_table_lacks_is_refused(bq, resource, name):
+    with pytest.raises(InvalidArgument, match=f"field {name} does not exist"):
+        bq.session(bq.table(**resource), selected_fields=[name])
+
+
+def test_a_restriction_applies_to_an_earlier_state(server, bq):
+    table = bq.table()
+    bq.write(f"{table}/_default", numbered(1, 2))
+    server.advance(1)
+    then = server.now()
+    server.advance(1)
+    bq.write(f"{table}/_default", numbered(3))
+    session = {
+        "table": table,
+        "data_format": "ARROW",
+        "table_modifiers": {"snapshot_time": then},
+        "read_options": {"row_restriction": "id > 1"},
+    }
+    created = bq.reader.create_read_session(parent=f"projects/{bq.project}", read_session=session)
+    assert ids(bq.read_stream(created.streams[0].name)) == [2]
+
+
+def test_a_restriction_reads_only_the_columns_that_it_needs(bq):
+    """SQL refuses the last column, so it would fail if it read that."""
+    place = column("place", "RECORD", fields=[column("city", "STRING"), column("zip", "STRING")])
+    table = bq.table([*COLUMNS, place, column("exact", "TIMESTAMP", timestampPrecision="12")])
+    row_type = RowType(id="int64", place={"city": "string", "zip": "string"})
+    rows = [{"id": i, "place": {"city": "a", "zip": str(i)}} for i in (1, 2)]
+    bq.write(f"{table}/_default", rows, row_type)
+    read = bq.read(table, selected_fields=["place.zip"], row_restriction="id = 2")
+    assert read == [{"place": {"zip": "2"}}]
