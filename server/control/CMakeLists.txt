@@ -8,4 +8,4 @@ target_link_libraries(sluice_control PRIVATE sluice_checkpoint_records sluice_pr
 target_link_libraries(sluice_control PRIVATE
   -Wl,--no-as-needed google-cloud-cpp::bigquery_protos -Wl,--as-needed)
 target_link_libraries(sluice_control PRIVATE
-  sluice_config_protos nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
+  sluice_config_protos sluice_iam nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)

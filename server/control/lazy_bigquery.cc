@@ -65,7 +65,8 @@ void LazyBigQuery::Register(MethodTable& table) {
       });
     }
   }
-  for (const char* pattern : {"/bigquery/**", "/projects", "/projects/**", "/upload/**"}) {
+  for (const char* pattern : {"/bigquery/**", "/projects", "/projects/**", "/upload/**",
+                              "/$discovery/**", "/discovery/**"}) {
     table.AddHttp("*", pattern, [this](std::shared_ptr<transport::HttpCall> call, const auto&) {
       WhenLoaded([this, call = std::move(call)](const absl::Status& loaded) {
         loaded.ok() ? module_table_.Route(call) : call->Reply(transport::ToHttpResponse(loaded));

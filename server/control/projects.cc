@@ -4,6 +4,7 @@
 
 #include "server/common/fault.h"
 #include "server/common/proto_time.h"
+#include "server/control/project_lookups.h"
 #include "sluice/stored/checkpoint.pb.h"
 #include "sluice/v1/projects.pb.h"
 
@@ -157,6 +158,7 @@ absl::Status Projects::Replace(const ProjectScope& project, const storage::Copie
 
 absl::Status Projects::Reset(const ProjectScope& project) {
   storage::Batch batch;
+  StageProjectPolicyDeletion(project, batch);
   RETURN_IF_ERROR(Replace(project, {}, batch));
   on_reset_(project);
   return absl::OkStatus();

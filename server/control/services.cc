@@ -1,5 +1,6 @@
 #include "server/control/services.h"
 
+#include "server/control/project_lookups.h"
 #include "server/transport/errors.h"
 
 namespace sluice::control {
@@ -43,6 +44,7 @@ absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
   services->pubsub_.Register(services->table_);
   services->config_.Register(services->table_);
   services->projects_.Register(services->table_);
+  AddProjectLookups(services->table_, store);
   services->AddEmulatorRoutes(options.shut_down);
   return services;
 }

@@ -3,7 +3,6 @@ find_package(OpenSSL REQUIRED)
 find_package(re2 CONFIG REQUIRED)
 
 add_subdirectory(engine)
-add_subdirectory(iam)
 add_subdirectory(schema)
 add_subdirectory(transform)
 

@@ -169,6 +169,13 @@ Response ListProjects(const Request& request) {
   return list.dump();
 }
 
+Response GetServiceAccount(const Request& request) {
+  return Json{{"kind", "bigquery#getServiceAccountResponse"},
+              {"email", absl::StrCat("bq-", ProjectNumber(request.project()),
+                                     "@bigquery-encryption.iam.gserviceaccount.com")}}
+      .dump();
+}
+
 Response InsertDataset(const Request& request) {
   ASSIGN_OR_RETURN(const Json body, request.Body());
   ASSIGN_OR_RETURN(const auto dataset, request.catalog.CreateDataset(request.project(), body));

@@ -46,6 +46,7 @@ struct Request {
 using Response = absl::StatusOr<std::string>;
 
 Response ListProjects(const Request& request);
+Response GetServiceAccount(const Request& request);
 
 Response InsertDataset(const Request& request);
 Response GetDataset(const Request& request);

@@ -8,9 +8,12 @@
 #include <nlohmann/json.hpp>
 
 #include "server/bigquery/errors.h"
+#include "server/bigquery/rest/discovery.h"
 #include "server/bigquery/rest/parked_scans.h"
 #include "server/bigquery/rest/request.h"
+#include "server/bigquery/tables/keys.h"
 #include "server/common/status.h"
+#include "server/iam/policies.h"
 #include "server/values/text.h"
 
 namespace sluice::bigquery::rest {
@@ -25,6 +28,7 @@ struct Route {
 
 constexpr Route kRoutes[] = {
     {"GET", "", ListProjects},
+    {"GET", "/serviceAccount", GetServiceAccount},
     {"POST", "/datasets", InsertDataset},
     {"GET", "/datasets", ListDatasets},
     {"GET", "/datasets/{dataset}", GetDataset},
@@ -54,7 +58,6 @@ struct MissingFeature {
 };
 
 constexpr MissingFeature kMissingFeatures[] = {
-    {"/*/serviceAccount", "BigQuery service accounts"},
     {"/*/datasets/*:undelete", "undeleting datasets"},
     {"/*/datasets/*/routines", "the routines API (use DDL)"},
     {"/*/datasets/*/routines/**", "the routines API (use DDL)"},
@@ -63,9 +66,6 @@ constexpr MissingFeature kMissingFeatures[] = {
     {"/*/datasets/*/tables/*/rowAccessPolicies", "row access policies"},
     {"/*/datasets/*/tables/*/rowAccessPolicies/**", "row access policies"},
     {"/*/datasets/*/tables/*/rowAccessPolicies:batchDelete", "row access policies"},
-    {"/*/datasets/*/tables/*:getIamPolicy", "IAM policies on tables"},
-    {"/*/datasets/*/tables/*:setIamPolicy", "IAM policies on tables"},
-    {"/*/datasets/*/tables/*:testIamPermissions", "IAM policies on tables"},
 };
 
 // A missing feature is 400, because clients retry most 5xx for minutes.
@@ -76,6 +76,7 @@ int HttpStatusOf(absl::StatusCode code) {
       return 400;
     case absl::StatusCode::kNotFound:
       return 404;
+    case absl::StatusCode::kAborted:
     case absl::StatusCode::kAlreadyExists:
       return 409;
     case absl::StatusCode::kFailedPrecondition:
@@ -112,6 +113,25 @@ transport::HttpHandler Refuse(absl::Status error) {
   return [error = std::move(error)](const std::shared_ptr<transport::HttpCall>& call, const auto&) {
     call->Reply(ToHttp(error));
   };
+}
+
+void AddPolicyRoutes(Catalog& catalog, transport::MethodTable& table) {
+  const auto find = [&catalog](std::string_view path) -> absl::StatusOr<storage::Key> {
+    ASSIGN_OR_RETURN(const TableName name, TableName::ParsePath(path));
+    ASSIGN_OR_RETURN(const auto found, catalog.GetTable(name));
+    return keys::Policy(found->id());
+  };
+  const auto policies = std::make_shared<iam::Policies>(catalog.environment().store,
+                                                        iam::Policies::Rules{"bigquery."}, find);
+  for (const std::string_view prefix : {"/bigquery/v2", ""}) {
+    for (const std::string_view verb : iam::Policies::kVerbs) {
+      table.AddHttp(
+          "POST", absl::StrCat(prefix, "/{table=projects/*/datasets/*/tables/*}:", verb),
+          [policies, verb](const auto& call, const transport::PathVariables& path) {
+            call->Reply(ToHttp(policies->Answer(path.at("table"), verb, call->request().body)));
+          });
+    }
+  }
 }
 
 absl::Status BadParameter(std::string_view name, std::string_view value,
@@ -168,6 +188,8 @@ absl::StatusOr<Json> Request::Body() const {
 }
 
 void AddRoutes(Catalog& catalog, jobs::Jobs& jobs, transport::MethodTable& table) {
+  AddDiscovery(table);
+  AddPolicyRoutes(catalog, table);
   const auto scans = std::make_shared<ParkedScans>(catalog.environment().runtime.real_clock);
   for (const std::string_view prefix : {"/bigquery/v2/projects", "/projects"}) {
     for (const Route& route : kRoutes) {

@@ -29,6 +29,8 @@ inline Key Routines() { return Key::Meta("bf"); }
 // project "/" job_id -> the job's JSON
 inline Key Jobs() { return Key::Meta("bj"); }
 
+// -> google.iam.v1.Policy
+inline Key Policy(uint64_t table) { return Key::Meta("bI").Number(table); }
 // -> Progress
 inline Key Progress(uint64_t table) { return Key::Meta("bp").Number(table); }
 // end_ordinal -> block Entry entry_size:u8      (the block is empty where the entry names a stream)
@@ -57,8 +59,8 @@ inline storage::KeyRange From(const Key& prefix, uint64_t number) {
 }
 
 // The prefixes of all that belongs to a table, but for its definition and its Progress.
-inline constexpr std::array kTableParts = {Buffer,     Runs,     UnfinishedRuns, Segments, Streams,
-                                           StreamRows, KeyIndex, Replaced,       InsertIds};
+inline constexpr std::array kTableParts = {Buffer,     Runs,     UnfinishedRuns, Segments,  Streams,
+                                           StreamRows, KeyIndex, Replaced,       InsertIds, Policy};
 
 inline void EraseTable(uint64_t table, storage::Batch& batch) {
   batch.Delete(Tables().Number(table));
