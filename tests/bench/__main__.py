@@ -1,20 +1,23 @@
 """Measures Sluice beside the other emulators and prints a Markdown table.
 
-Exits with 1 if a server gave a wrong result or none; a missed target shows only in the table.
+Also writes a plot to build/performance.svg. Exits with 1 if Sluice gave a wrong result or none; a
+missed target shows only in the table.
 """
 
 import argparse
 import contextlib
+import resource
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 
-from .report import Figures, Results, Series, table
+from .plot import plot
+from .report import Figures, Results, Series, rows, table
+from .runs import Run
 from .servers import BUILD, PRODUCTS, BenchError, Server, serve, wait_until_idle
-from .sql import RUNNERS
-from .workloads import CALL_BOUND, PLAIN, START, WORKLOADS
+from .workloads import CALL_BOUND, NOTHING, WORKLOADS
 
 MOST_WARM_UPS = 12
 
@@ -69,43 +72,20 @@ class Bench:
         return figures
 
     def run(self, name: str, server: str) -> Figures:
-        if not WORKLOADS[name].fresh and server not in self.servers:
+        workload = WORKLOADS[name]
+        if not workload.fresh and server not in self.servers:
             self.servers[server] = self.stack.enter_context(serve(PRODUCTS[server]))
             note(f"{PRODUCTS[server].title} is process {self.servers[server].pid}")
         wait_until_idle(list(self.servers.values()))
-        if not WORKLOADS[name].fresh:
-            return self.load(name, self.servers[server])
-        with serve(PRODUCTS[server]) as fresh:
-            if name != START:
-                return self.load(name, fresh)
-            wait_until_idle([fresh])
-            return {
-                "milliseconds": 1000 * fresh.seconds_to_answer,
-                "mebibytes": fresh.resident_mebibytes(),
-            }
-
-    def load(self, name: str, server: Server) -> Figures:
-        if name in RUNNERS:
-            return RUNNERS[name](server, self.count or WORKLOADS[name].count, self.seconds)
-        flags = {
-            "workload": name,
-            "count": self.count or WORKLOADS[name].count,
-            "seconds": self.seconds,
-            "grpc_port": server.grpc_port,
-            "rest_port": server.rest_port,
-            "server_pid": server.pid,
-            "data_dir": server.folder / "data",
-        }
-        run = subprocess.run(
-            [BUILD / "bench_load", *(f"--{flag}={value}" for flag, value in flags.items())],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=180 + 3 * self.seconds,
-        )
-        if run.returncode != 0:
-            raise BenchError(" ".join(run.stderr.split())[:500] or f"exit {run.returncode}")
-        return {figure: float(value) for figure, value in map(str.split, run.stdout.splitlines())}
+        with contextlib.ExitStack() as own:
+            target = (
+                own.enter_context(serve(PRODUCTS[server]))
+                if workload.fresh
+                else self.servers[server]
+            )
+            count = self.count or workload.count
+            run = Run(target, count, self.seconds, workload.shape, stores=server != NOTHING)
+            return run.perform(workload.base or name)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -128,8 +108,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     chosen = set(arguments.workloads or WORKLOADS)
-    if any(line.share for name in chosen for line in WORKLOADS[name].lines):
-        chosen.add(PLAIN)
+    chosen |= {other for name in chosen for line in WORKLOADS[name].lines for other in line.share}
     pairs = [
         (name, server)
         for name, workload in WORKLOADS.items()
@@ -139,13 +118,16 @@ def main() -> int:
     obstacles = {server: PRODUCTS[server].prepare() for server in {server for _, server in pairs}}
     results: Results = {(name, server): Series() for name, server in pairs if not obstacles[server]}
 
+    # Some workloads open a thousand connections.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # The servers are in sessions of their own, so only an orderly exit stops them.
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         bench = Bench(arguments.seconds, arguments.count, results, stack, {})
         for name, server in results:
-            if not WORKLOADS[name].fresh:
+            if not WORKLOADS[name].fresh and not WORKLOADS[name].once:
                 bench.measure("warm-up", name, server)
         bench.run_rounds(results, arguments.rounds)
 
@@ -156,18 +138,16 @@ def main() -> int:
         warm: Results = {(n, s): Series() for n, s in results if n in dict(jvms)}
         bench.run_rounds(warm, arguments.rounds)
 
-    print(table(results), end="\n\n")
-    if warm:
-        print(
-            "Again, once the JVM has stopped getting faster:", table(warm), sep="\n\n", end="\n\n"
-        )
+    report = rows(results) + rows(warm, ", once the JVM has stopped getting faster")
+    print(table(report), end="\n\n")
+    (BUILD / "performance.svg").write_text(plot(report))
     for server, obstacle in sorted(obstacles.items()):
         if obstacle:
             print(f"- Skipped {PRODUCTS[server].title}: {obstacle}.")
     for (name, server), series in results.items():
         if series.error:
             print(f"- `{name}` failed on {PRODUCTS[server].title}: {series.error}")
-    return 1 if any(series.error for series in results.values()) else 0
+    return int(any(series.error for (_, server), series in results.items() if server == "sluice"))
 
 
 if __name__ == "__main__":

@@ -5,11 +5,19 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from .servers import PRODUCTS
-from .workloads import PLAIN, WORKLOADS, Line
+from .workloads import NOTHING, WORKLOADS, Line
 
 Figures = dict[str, float]
 
-HEADINGS = ["Workload", "Work", "Sluice", "Against", "Its figure", "Ratio", "Target", "Result"]
+# By figure: what the table shows of Sluice beside each workload's own figure.
+COSTS = {
+    "milliseconds": "Median call, ms",
+    "p99_milliseconds": "p99, ms",
+    "cpu_microseconds": "CPU a unit, µs",
+    "peak_mebibytes": "Peak MiB",
+}
+# A peer with this share of the do-nothing server's figure cannot be beaten twice over.
+NEAR_LIMIT = 0.7
 
 
 @dataclass
@@ -20,59 +28,103 @@ class Series:
     error: str | None = None
 
     def median(self, figure: str) -> float | None:
-        if self.error or not self.rounds:
+        if self.error or not self.rounds or figure not in self.rounds[0]:
             return None
         return median(figures[figure] for figures in self.rounds)
-
-    def cell(self, line: Line) -> str:
-        value = self.median(line.figure)
-        if value is None:
-            return "failed" if self.error else "not run"
-        return quantity(value, line.unit)
 
 
 # By workload and server.
 Results = dict[tuple[str, str], Series]
 
 
-def quantity(value: float, unit: str) -> str:
+def rounded(value: float) -> str:
     """Three significant digits, which is more than the noise allows."""
-    return f"{float(f'{value:.3g}'):,.10g}{'' if unit == 'x' else ' '}{unit}"
+    return f"{float(f'{value:.3g}'):,.10g}"
 
 
-def verdict(passed: bool) -> str:
-    return "pass" if passed else "**miss**"
+def quantity(value: float, unit: str) -> str:
+    return f"{rounded(value)}{'' if unit in ('x', '/s') else ' '}{unit}"
 
 
-def comparison(line: Line, ours: Series, name: str, theirs: Series, target: float) -> list[str]:
-    ratio = result = ""
-    our_value, their_value = ours.median(line.figure), theirs.median(line.figure)
-    if our_value and their_value:
-        advantage = line.advantage(our_value, their_value)
-        ratio, result = quantity(advantage, "x"), verdict(advantage >= target)
-    return [name, theirs.cell(line), ratio, quantity(target, "x"), result]
+@dataclass(frozen=True)
+class Comparison:
+    against: str
+    ratio: float
+    target: float | None
+    is_peer: bool = False
+
+    def __str__(self) -> str:
+        text = f"{rounded(self.ratio)}x {self.against}"
+        return (
+            judged(text, self.ratio >= self.target, f"{rounded(self.target)}x")
+            if self.target
+            else text
+        )
 
 
-def judgements(name: str, line: Line, results: Results) -> Iterator[list[str]]:
-    """The last five cells of each row that a line gives: none if its peers were all left out."""
-    ours = results.get((name, "sluice"), Series())
-    for peer, target in line.times.items():
-        if (name, peer) in results:
-            yield comparison(line, ours, PRODUCTS[peer].title, results[name, peer], target)
-    if line.share:
-        plain = results.get((PLAIN, "sluice"), Series())
-        yield comparison(line, ours, "plain delivery", plain, line.share)
-    if line.below:
-        value = ours.median(line.figure)
-        result = "" if value is None else verdict(value < line.below)
-        yield ["", "", "", f"under {quantity(line.below, line.unit)}", result]
+def judged(text: str, passed: bool, target: str) -> str:
+    return f"{text} (goal {target})" if passed else f"**{text} (goal {target})**"
 
 
-def table(results: Results) -> str:
-    rows = [HEADINGS, ["---", "---", "--:", "---", "--:", "--:", "--:", "---"]]
-    for name in dict.fromkeys(name for name, _ in results):
-        for line in WORKLOADS[name].lines:
-            ours = results.get((name, "sluice"), Series()).cell(line)
-            for cells in list(judgements(name, line, results)) or [[""] * 5]:
-                rows.append([f"`{name}`", line.title, ours, *cells])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+@dataclass(frozen=True)
+class Row:
+    workload: str
+    title: str
+    line: Line
+    ours: Series
+    comparisons: list[Comparison]
+
+    def cells(self) -> list[str]:
+        value = self.ours.median(self.line.figure)
+        figure = "failed" if value is None else quantity(value, self.line.unit)
+        if value is not None and self.line.below:
+            figure = judged(figure, value < self.line.below, f"under {rounded(self.line.below)}")
+        is_first = self.line is WORKLOADS[self.workload].lines[0]
+        is_rate = self.line.figure == "rate"
+        costs = (
+            self.ours.median(cost) if is_first and (is_rate or cost != "milliseconds") else None
+            for cost in COSTS
+        )
+        return [
+            f"`{self.workload}`",
+            self.title,
+            figure,
+            "; ".join(map(str, self.comparisons)),
+            *(rounded(cost) if cost else "" for cost in costs),
+        ]
+
+
+def comparisons(name: str, line: Line, results: Results) -> Iterator[Comparison]:
+    def figure(workload: str, server: str) -> float | None:
+        return results.get((workload, server), Series()).median(line.figure)
+
+    ours, limit = figure(name, "sluice"), figure(name, NOTHING)
+    if not ours:
+        return
+    for server, target in line.times.items():
+        if theirs := figure(name, server):
+            is_peer = server != NOTHING
+            if is_peer and limit and line.advantage(theirs, limit) >= NEAR_LIMIT:
+                target = NEAR_LIMIT * line.advantage(limit, theirs)
+            yield Comparison(PRODUCTS[server].title, line.advantage(ours, theirs), target, is_peer)
+    for other, share in line.share.items():
+        if theirs := figure(other, "sluice"):
+            yield Comparison(f"`{other}`", line.advantage(ours, theirs), share)
+
+
+def rows(results: Results, suffix: str = "") -> list[Row]:
+    return [
+        Row(name, line.title + suffix, line, series, list(comparisons(name, line, results)))
+        for (name, server), series in results.items()
+        if server == "sluice"
+        for line in WORKLOADS[name].lines
+    ]
+
+
+def table(report: list[Row]) -> str:
+    lines = [
+        ["Workload", "Work", "Sluice", "Ratios", *COSTS.values()],
+        ["---", "---", "--:", "---", *["--:"] * len(COSTS)],
+        *(row.cells() for row in report),
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

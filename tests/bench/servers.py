@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+import re
 import shutil
 import signal
 import socket
@@ -32,8 +33,8 @@ class Product:
     program: str | Path
     # May name {rest}, {grpc} and {folder}, as may the values of `environment`.
     arguments: str
-    # A listing that the server answers once it is ready.
-    probe: str
+    # A listing that the server answers once it is ready. Without REST, an open port has to do.
+    probe: str | None
     environment: dict[str, str] = field(default_factory=dict)
     # Installs the product if the benchmark can, and returns why it cannot run, if it cannot.
     prepare: Callable[[], str | None] = lambda: None
@@ -47,8 +48,17 @@ def find_google() -> str | None:
     return "it needs gcloud with the components beta and pubsub-emulator"
 
 
-def find_goccy() -> str | None:
-    return None if shutil.which("bigquery-emulator") else "bigquery-emulator is not on PATH"
+def find_on_path(program: str) -> Callable[[], str | None]:
+    return lambda: None if shutil.which(program) else f"{program} is not on PATH"
+
+
+def build_pstest() -> str | None:
+    steps = (
+        "source scripts/lib/clients.sh && use_go_and_java && "
+        'go build -C tests/clients/go -o "$root/build/pstest" ./pstest'
+    )
+    built = subprocess.run(["bash", "-c", steps], cwd=BUILD.parent, stdout=sys.stderr)
+    return "it did not build" if built.returncode else None
 
 
 def install_bqemulator() -> str | None:
@@ -95,6 +105,11 @@ PRODUCTS = {
         prepare=find_google,
         compiles_as_it_runs=True,
     ),
+    "pstest": Product("pstest", BUILD / "pstest", "{rest}", probe=None, prepare=build_pstest),
+    "deltio": Product(
+        "deltio", "deltio", "--bind 127.0.0.1:{rest}", probe=None, prepare=find_on_path("deltio")
+    ),
+    "nothing": Product("the do-nothing server", BUILD / "bench_nothing", "{rest}", probe=TOPICS),
     "bqemulator": Product(
         "bqemulator",
         program=BQEMULATOR / "bin/bqemulator",
@@ -108,7 +123,7 @@ PRODUCTS = {
         program="bigquery-emulator",
         arguments="--project=bench --host=127.0.0.1 --port={rest} --grpc-port={grpc}",
         probe=DATASETS,
-        prepare=find_goccy,
+        prepare=find_on_path("bigquery-emulator"),
     ),
 }
 
@@ -121,21 +136,37 @@ class Server:
     folder: Path
     seconds_to_answer: float
 
-    def resident_mebibytes(self) -> float:
-        return self._sum_stat(24) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    def processes(self) -> list[int]:
+        """Those in the server's session, the one that was started first."""
+        others = []
+        for process in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with contextlib.suppress(OSError):
+                if os.getsid(process) == self.pid != process:
+                    others.append(process)
+        return [self.pid, *others]
+
+    def mebibytes(self, line: str) -> float:
+        """Adds up VmRSS, what is resident now, or VmHWM, the most since `forget_peak`."""
+        found = re.findall(rf"{line}:\s*(\d+)", "".join(self._read_each("status")))
+        return sum(map(int, found)) / 1024
+
+    def forget_peak(self) -> None:
+        for process in self.processes():
+            with contextlib.suppress(OSError):
+                Path(f"/proc/{process}/clear_refs").write_text("5")
+
+    def kill(self) -> None:
+        os.killpg(self.pid, signal.SIGKILL)
+        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
 
     def processor_ticks(self) -> int:
-        return self._sum_stat(14) + self._sum_stat(15)
+        after_names = (stat.rpartition(")")[2].split() for stat in self._read_each("stat"))
+        return sum(int(fields[11]) + int(fields[12]) for fields in after_names)
 
-    def _sum_stat(self, number: int) -> int:
-        """Adds up a field of proc_pid_stat(5) over the processes in the server's session."""
-        total = 0
-        for process in filter(str.isdigit, os.listdir("/proc")):
+    def _read_each(self, file: str) -> Iterator[str]:
+        for process in self.processes():
             with contextlib.suppress(OSError):
-                if os.getsid(int(process)) == self.pid:
-                    after_name = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2]
-                    total += int(after_name.split()[number - 3])
-        return total
+                yield Path(f"/proc/{process}/{file}").read_text()
 
 
 def free_ports() -> tuple[int, int]:
@@ -143,9 +174,12 @@ def free_ports() -> tuple[int, int]:
         return a.getsockname()[1], b.getsockname()[1]
 
 
-def answers(port: int, path: str) -> bool:
+def answers(port: int, path: str | None) -> bool:
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as client:
         try:
+            client.connect()
+            if path is None:
+                return True
             client.request("GET", path)
             return client.getresponse().status != http.HTTPStatus.SERVICE_UNAVAILABLE
         except OSError:
@@ -155,37 +189,43 @@ def answers(port: int, path: str) -> bool:
 @contextlib.contextmanager
 def serve(product: Product) -> Iterator[Server]:
     """Runs the product on a new folder, which is under build/ because /tmp may be in memory."""
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
-        rest, grpc = free_ports()
-        if "{grpc}" not in product.arguments:
-            grpc = rest
-        names = {"rest": rest, "grpc": grpc, "folder": folder}
-        inherited = {
-            key: value for key, value in os.environ.items() if not key.startswith("SLUICE_")
-        }
-        own = {key: value.format_map(names) for key, value in product.environment.items()}
-        log = Path(folder, "log")
-        started = time.perf_counter()
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [product.program, *(word.format_map(names) for word in product.arguments.split())],
-                env=inherited | own,
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        try:
-            while not answers(rest, product.probe):
-                if process.poll() is not None or time.perf_counter() - started > 30:
-                    raise BenchError(f"{product.title} did not start: {log.read_text()[-1000:]}")
-                time.sleep(0.002)
-            yield Server(process.pid, rest, grpc, Path(folder), time.perf_counter() - started)
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+    with (
+        tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder,
+        serve_in(Path(folder), product) as server,
+    ):
+        yield server
+
+
+@contextlib.contextmanager
+def serve_in(folder: Path, product: Product) -> Iterator[Server]:
+    rest, grpc = free_ports()
+    if "{grpc}" not in product.arguments:
+        grpc = rest
+    names = {"rest": rest, "grpc": grpc, "folder": folder}
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("SLUICE_")}
+    own = {key: value.format_map(names) for key, value in product.environment.items()}
+    log = folder / "log"
+    started = time.perf_counter()
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [product.program, *(word.format_map(names) for word in product.arguments.split())],
+            env=inherited | own,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        while not answers(rest, product.probe):
+            if process.poll() is not None or time.perf_counter() - started > 30:
+                raise BenchError(f"{product.title} did not start: {log.read_text()[-1000:]}")
+            time.sleep(0.002)
+        yield Server(process.pid, rest, grpc, folder, time.perf_counter() - started)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def wait_until_idle(servers: list[Server]) -> None:

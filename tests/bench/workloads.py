@@ -1,19 +1,24 @@
 """What is measured and what it is held to. The generator in load/ and sql.py do the work."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+PLAIN = "stream"
+NOTHING = "nothing"
+# Ten times the size may cost this much more for each message, row or resource.
+SCALING = 1 / 1.3
 
 
 @dataclass(frozen=True)
 class Line:
-    """One figure of a workload, with at most one kind of target."""
+    """One figure of a workload, and its targets."""
 
     title: str
     unit: str = "msg/s"
     figure: str = "rate"
-    # How many times better than each peer Sluice must be.
-    times: dict[str, float] = field(default_factory=dict)
-    # The least share of the PLAIN workload's rate.
-    share: float | None = None
+    # How many times better than each other server Sluice must be. None sets no target.
+    times: dict[str, float | None] = field(default_factory=dict)
+    # The same, against Sluice's own figure in another workload.
+    share: dict[str, float] = field(default_factory=dict)
     below: float | None = None
 
     def advantage(self, ours: float, theirs: float) -> float:
@@ -25,6 +30,9 @@ class Workload:
     # Messages or rows in one run, at most.
     count: int
     lines: list[Line]
+    # What to run, where that is not its own name, and the generator's flags for it.
+    base: str | None = None
+    shape: dict[str, int] = field(default_factory=dict)
     # Runs on a new server each time, and has no warm-up.
     fresh: bool = False
     # Too long to repeat.
@@ -34,52 +42,108 @@ class Workload:
     def servers(self) -> list[str]:
         return ["sluice", *dict.fromkeys(peer for line in self.lines for peer in line.times)]
 
+    def of(self, base: str, **shape: int) -> "Workload":
+        return replace(self, base=base, shape=shape)
 
-def pubsub(title: str, times: float, count: int) -> Workload:
-    return Workload(count, [Line(title, times={"google": times})])
+
+def grpc_peers(google: float = 2) -> dict[str, float | None]:
+    return {"google": google, "pstest": 2, "deltio": 2}
+
+
+def pubsub(title: str, count: int, google: float = 2, **limit: float | None) -> Workload:
+    return Workload(count, [Line(title, times=grpc_peers(google) | limit)])
+
+
+def google_only(title: str, count: int) -> Workload:
+    return Workload(count, [Line(title, times={"google": 2})])
 
 
 def feature(title: str, share: float | None = None, count: int = 1_000_000) -> Workload:
-    return Workload(count, [Line(title, share=share)])
+    return Workload(count, [Line(title, share={PLAIN: share} if share else {})])
 
 
-def bigquery(title: str, times: float, count: int = 100_000) -> Workload:
-    return Workload(count, [Line(title, "rows/s", times={"bqemulator": times, "goccy": 2})])
+def scaled(title: str, count: int, tenth: str | None = None, unit: str = "msg/s") -> Workload:
+    return Workload(count, [Line(title, unit, share={tenth: SCALING} if tenth else {})])
+
+
+def bigquery(title: str, times: float, count: int = 100_000, **limit: float | None) -> Workload:
+    peers: dict[str, float | None] = {"bqemulator": times, "goccy": 2}
+    return Workload(count, [Line(title, "rows/s", times=peers | limit)])
 
 
 def sql(title: str, times: float) -> Workload:
-    peers = {"bqemulator": times, "goccy": times}
-    return Workload(1000, [Line(title, "ms", "milliseconds", peers)])
+    return Workload(
+        1000, [Line(title, "ms", "milliseconds", {"bqemulator": times, "goccy": times})]
+    )
 
 
-PLAIN = "stream"
+def tail_latency(during: str) -> Workload:
+    title = f"99th-percentile latency during {during}"
+    return Workload(1000, [Line(title, "ms", "p99_milliseconds", share={"latency": 1 / 5})])
+
+
 START = "start"
 # Measured a second time against a JVM at its best, since they gain the most from its compiler.
 CALL_BOUND = ("publish", "publish-one", "pull")
 
 WORKLOADS = {
-    PLAIN: pubsub("Publish to streaming receive, 100 x 256 B", 40, 1_000_000),
+    PLAIN: pubsub("Publish to streaming receive, 100 x 256 B", 1_000_000, 100, nothing=0.5),
     "latency": Workload(
-        1000, [Line("Median latency, publish to receive", "ms", "milliseconds", {"google": 50})]
+        1000,
+        [
+            Line(
+                "Median latency, publish to receive",
+                "ms",
+                "milliseconds",
+                grpc_peers(100) | {NOTHING: None},
+            )
+        ],
     ),
-    "publish": pubsub("Batched publish", 2, 200_000),
-    "publish-one": pubsub("One message per publish", 2, 50_000),
-    "pull": pubsub("Unary pull and ack", 2.5, 50_000),
+    "publish": pubsub("Batched publish", 200_000, 2.5, nothing=0.5),
+    "publish-one": pubsub("One message per publish", 50_000, 3, nothing=None).of(
+        "publish", batch=1
+    ),
+    "pull": pubsub("Unary pull and ack", 50_000, 4),
+    "create-delete": Workload(
+        10_000, [Line("Create and delete a topic and subscription", "/s", times=grpc_peers())]
+    ),
     START: Workload(
         0,
         [
-            Line("Time to first answer", "ms", "milliseconds", {"google": 10}),
+            Line("Time to first answer", "ms", "milliseconds", grpc_peers(20)),
             Line("Idle memory", "MiB", "mebibytes", {"google": 2.5}),
         ],
         fresh=True,
     ),
-    "rest-publish": pubsub("Batched publish over REST", 2, 50_000),
-    "rest-pull": pubsub("Pull and ack over REST", 2, 30_000),
-    "large": pubsub("Publish to streaming receive, 10 x 64 KiB", 2, 4000),
-    "push": pubsub("Publish to push endpoint", 2, 50_000),
+    "rest-publish": google_only("Batched publish over REST", 50_000),
+    "rest-pull": google_only("Pull and ack over REST", 30_000),
+    "push": google_only("Publish to push endpoint", 50_000),
+    "tiny": pubsub("Streaming, 1,000 x 10 B", 2_000_000).of(PLAIN, size=10, batch=1000),
+    "large": pubsub("Streaming, 10 x 64 KiB", 4000).of(PLAIN, size=65_536, batch=10),
+    "huge": google_only("Streaming, 1 x 9 MB", 24).of(PLAIN, size=9_000_000, batch=1),
+    "connections": pubsub("One message per publish, 500 connections", 50_000, nothing=None).of(
+        "publish", batch=1, connections=500
+    ),
+    "subscriptions-100": google_only("Streaming to 100 subscriptions", 3000).of(
+        PLAIN, subscriptions=100
+    ),
+    "subscriptions-1000": scaled("Streaming to 1,000 subscriptions", 500, "subscriptions-100").of(
+        PLAIN, subscriptions=1000
+    ),
+    "keys-1": scaled("Streaming, one ordering key", 1_000_000).of("ordered", keys=1),
+    "keys-10000": scaled("Pull, 10,000 ordering keys", 10_000).of("pull", batch=1, keys=10_000),
+    "keys-100000": replace(
+        scaled("Pull, 100,000 ordering keys", 100_000, "keys-10000"), once=True
+    ).of("pull", batch=1, keys=100_000),
+    "topics-1000": Workload(
+        1000, [Line("Set up, use and delete 1,000 topics", "/s", times={"google": 2})]
+    ).of("topics"),
+    "topics-10000": replace(
+        scaled("Set up, use and delete 10,000 topics", 10_000, "topics-1000", "/s"), once=True
+    ).of("topics"),
     "exactly-once": feature("Exactly-once delivery", 0.5),
     "filtered": feature("Filtered delivery", 0.5),
-    "ordered": feature("Ordered delivery", 0.5),
+    "ordered": feature("Ordered delivery", 0.5).of("ordered", keys=64),
     "topic-transform": feature("Transform on the topic", 0.25),
     "subscription-transform": feature("Transform on the subscription", 0.25),
     "avro-schema": feature("Avro schema, JSON encoding", 0.25),
@@ -105,15 +169,41 @@ WORKLOADS = {
         fresh=True,
         once=True,
     ),
-    "append": bigquery("AppendRows, protobuf, 500 rows per request", 100),
+    "restart": Workload(
+        4_000_000,
+        [
+            Line(
+                "Time to first answer, with a 1 GB backlog",
+                "ms",
+                "milliseconds",
+                share={START: 0.5},
+            )
+        ],
+        fresh=True,
+        once=True,
+    ),
+    "append": bigquery("AppendRows, protobuf, 500 rows per request", 100, nothing=0.5),
+    "append-narrow": bigquery("AppendRows, 3 columns", 2).of("append", columns=3),
+    "append-wide": bigquery("AppendRows, 1,000 columns", 2, 2000).of("append", columns=1000),
+    "append-nested": bigquery("AppendRows, nested 14 deep", 2, 20_000).of("append", depth=14),
     "append-arrow": bigquery("AppendRows, Arrow, 500 rows per request", 50),
     "append-one": bigquery("AppendRows, one row at a time", 10, 20_000),
     "insert-all": bigquery("insertAll, 500 rows per request", 20),
     "list": bigquery("tabledata.list", 10),
     "read": bigquery("Read session, Arrow", 2),
+    "list-wide": bigquery("tabledata.list, 1,000 columns", 2, 1000).of("list", columns=1000),
+    "read-wide": bigquery("Read session, 1,000 columns", 2, 1000).of("read", columns=1000),
+    **{
+        f"partitions-{count}": scaled(
+            f"Append and extract, partitions: {count:,}", 400_000, tenth, "rows/s"
+        ).of("partitions", partitions=count)
+        for count, tenth in ((1, None), (400, None), (4000, "partitions-400"))
+    },
     "bigquery-subscription": feature("Publish to BigQuery subscription", count=200_000),
     "query": sql("A small grouped query", 5),
     "merge": sql("MERGE of 1,000 deduplicated rows into 10,000", 2),
+    "latency-query": tail_latency("a heavy query"),
+    "latency-extraction": tail_latency("extraction"),
     "tpc-ds": Workload(
         10,
         [

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <deque>
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
@@ -24,7 +25,7 @@ constexpr int kPageSize = 10'000;
 class Table {
  public:
   explicit Table(const Options& options, std::string id = UniqueId())
-      : rest_(options.rest_port), id_(std::move(id)) {}
+      : rest_(options.rest_port), id_(std::move(id)), depth_(options.shape.depth) {}
 
   const std::string& id() const { return id_; }
   std::string name() const { return absl::StrCat(kProject, "/datasets/bench/tables/", id_); }
@@ -62,7 +63,8 @@ class Table {
       const std::string json = rest_.Send("GET", target);
       seconds += watch.seconds();
       const simdjson::dom::element page = parser.parse(json);
-      for (const auto row : page["rows"].get_array()) {
+      for (simdjson::dom::element row : page["rows"].get_array()) {
+        for (int level = 0; level < depth_; ++level) row = row["f"].at(0)["v"];
         cells.clear();
         for (const auto cell : row["f"].get_array()) cells.push_back(cell["v"]);
         on_row(cells);
@@ -84,6 +86,7 @@ class Table {
  private:
   RestClient rest_;
   std::string id_;
+  int depth_;
 };
 
 enum class Format { kProtobuf, kArrow };
@@ -115,7 +118,8 @@ std::string AppendRequest(const Table& table, Format format, const RowRange& row
 int64_t Append(const Options& options, const Budget& budget, int batch, int in_flight,
                const std::function<std::string_view(int64_t)>& request) {
   Channel channel(options.grpc_port);
-  int64_t sent = 0, answered = 0;
+  int64_t sent = 0;
+  std::deque<Stopwatch> unanswered;
   bool ended = false;
   v1::AppendRowsResponse response;
   const auto call = channel.Open(
@@ -123,22 +127,24 @@ int64_t Append(const Options& options, const Budget& budget, int batch, int in_f
       [&](std::string_view bytes) {
         Check(response.ParseFromString(bytes) && response.has_append_result(),
               "an append failed: ", response.error().message());
-        ++answered;
+        Meter::OnCall(unanswered.front().seconds());
+        unanswered.pop_front();
       },
       [&] { ended = true; });
   RunUntil([&] {
-    while (sent - answered < in_flight && budget.Allows(sent * batch)) {
+    while (std::ssize(unanswered) < in_flight && budget.Allows(sent * batch)) {
       channel.Write(call, request(sent++));
+      unanswered.emplace_back();
     }
-    return answered == sent;
+    return unanswered.empty();
   });
   channel.CloseWrites(call);
   RunUntil([&] { return ended; });
   return sent * batch;
 }
 
-// Appends all of `rows`, encoding them on the way, and returns the seconds that it took.
-double Fill(const Options& options, const Table& table, Format format, const RowRange& rows) {
+// Appends all of `rows`, encoding them on the way.
+void Fill(const Options& options, const Table& table, Format format, const RowRange& rows) {
   Check(rows.count % kBatch == 0, "the count must be a multiple of ", kBatch);
   const Budget budget(rows.count);
   std::string request;
@@ -146,7 +152,6 @@ double Fill(const Options& options, const Table& table, Format format, const Row
     request = AppendRequest(table, format, {rows[index * kBatch], kBatch, rows.step}, index == 0);
     return request;
   });
-  return budget.elapsed();
 }
 
 // Opens an Arrow read session and shows the batches of all its streams to `on_batch`.
@@ -194,13 +199,13 @@ Figures AppendRows(const Options& options, const AppendStyle& style) {
   for (int64_t id = 0; id < options.count; id += style.batch) {
     requests.push_back(AppendRequest(table, style.format, {id, style.batch}, id == 0));
   }
-  const Budget budget(options);
-  const int64_t count = Append(options, budget, style.batch, style.in_flight,
+  const Meter meter(options);
+  const int64_t count = Append(options, Budget(options), style.batch, style.in_flight,
                                [&](int64_t index) -> std::string_view { return requests[index]; });
-  const double rate = count / budget.elapsed();
-  table.ListAndCheck({0, count});
+  const Figures figures = meter.Read(count);
+  if (options.stores) table.ListAndCheck({0, count});
   table.Delete();
-  return {{"rate", rate}};
+  return figures;
 }
 
 Figures InsertAll(const Options& options) {
@@ -212,20 +217,21 @@ Figures InsertAll(const Options& options) {
   }
   RestClient rest(options.rest_port);
   const Budget budget(options);
+  const Meter meter(options);
   int64_t count = 0;
   for (; budget.Allows(count); count += kBatch) {
     rest.Send("POST", table.path() + "/insertAll", bodies[count / kBatch]);
   }
-  const double rate = count / budget.elapsed();
-  table.ListAndCheck({0, count});
+  const Figures figures = meter.Read(count);
+  if (options.stores) table.ListAndCheck({0, count});
   table.Delete();
-  return {{"rate", rate}};
+  return figures;
 }
 
 // The table that the reading workloads share. It stays, because a slow server takes long to fill
 // it.
 std::string TableToRead(const Options& options) {
-  Table table(options, absl::StrCat("read", options.count));
+  Table table(options, absl::StrCat("read", options.count, "x", options.shape.columns));
   if (!table.Exists()) {
     table.Create();
     Fill(options, table, Format::kArrow, {0, options.count});
@@ -235,20 +241,21 @@ std::string TableToRead(const Options& options) {
 
 Figures List(const Options& options) {
   Table table(options, TableToRead(options));
-  return {{"rate", options.count / table.ListAndCheck({0, options.count})}};
+  const Meter meter(options);
+  return meter.Read(options.count, table.ListAndCheck({0, options.count}));
 }
 
 Figures Read(const Options& options) {
   const Table table(options, TableToRead(options));
   RowChecker checker({0, options.count});
   std::vector<std::string> batches;
-  const Stopwatch watch;
+  const Meter meter(options);
   ReadSession(options, table, checker,
               [&](std::string& batch) { batches.push_back(std::move(batch)); });
-  const double rate = options.count / watch.seconds();
+  const Figures figures = meter.Read(options.count);
   for (const std::string& batch : batches) checker.CheckArrowBatch(batch);
   checker.CheckComplete();
-  return {{"rate", rate}};
+  return figures;
 }
 
 Figures Subscription(const Options& options) {
@@ -256,38 +263,57 @@ Figures Subscription(const Options& options) {
   table.Create("", R"({"fields":[{"name":"id","type":"STRING"},{"name":"body","type":"STRING"}]})");
   Ledger ledger({});
   int64_t count = 0;
-  double rate = 0;
+  Figures figures;
   {
     Topic topic(options);
     topic.Subscribe(absl::StrFormat(
         R"("bigqueryConfig": {"table": "bench.bench.%s", "useTableSchema": true})", table.id()));
     Publisher publisher(options, topic, {}, Budget(options));
+    const Meter meter(options);
     publisher.Finish();
     count = publisher.sent();
     for (const Stopwatch waited; table.CountRows() < count; RunFor(std::chrono::milliseconds(5))) {
       Check(waited.seconds() < 30, "messages did not reach the table");
     }
-    rate = count / publisher.elapsed();
+    figures = meter.Read(count);
   }
   table.List([&](const Cells& cells) {
     ledger.Record(absl::StrFormat(R"({"id":"%s","body":"%s"})", cells.at(0), cells.at(1)));
   });
   ledger.CheckComplete(count);
   table.Delete();
-  return {{"rate", rate}};
+  return figures;
 }
 
-// Every request spreads over all partitions, which is the hardest case for extraction.
-Figures LargeTable(const Options& options) {
-  const std::string partitioning = absl::StrFormat(
+// Every request spreads over as many partitions as it can, which is the hardest case for
+// extraction.
+std::string Partitioning(const Options& options) {
+  return absl::StrFormat(
       R"("rangePartitioning": {"field": "bucket", "range": {"start": 0, "end": %d, "interval": 1}},)",
-      kBuckets);
-  const auto extract_all = [&] {
-    RestClient(options.rest_port)
-        .Send("POST", "/sluice/v1/clock:advance", R"({"duration":"600s"})");
-  };
+      options.shape.partitions);
+}
+
+void ExtractAll(const Options& options) {
+  RestClient(options.rest_port).Send("POST", absl::StrCat("/sluice/v1/", kProject, ":extract"));
+}
+
+Figures Partitions(const Options& options) {
+  Table table(options);
+  table.Create(Partitioning(options));
+  const Meter meter(options);
+  Fill(options, table, Format::kProtobuf, {0, options.count});
+  ExtractAll(options);
+  const Figures figures = meter.Read(options.count);
+  table.ListAndCheck({0, options.count});
+  table.Delete();
+  return figures;
+}
+
+Figures LargeTable(const Options& options) {
+  const std::string partitioning = Partitioning(options);
   const RowRange all = {0, options.count};
-  const RowRange partition = {7, options.count / kBuckets, kBuckets};
+  const RowRange partition = {7, options.count / options.shape.partitions,
+                              options.shape.partitions};
   const auto time_partition = [&](Table& table) {
     std::array<double, 3> seconds = {};
     for (double& run : seconds) run = table.ListAndCheck(partition);
@@ -299,7 +325,7 @@ Figures LargeTable(const Options& options) {
   Table small(options);
   small.Create(partitioning);
   Fill(options, small, Format::kProtobuf, partition);
-  extract_all();
+  ExtractAll(options);
   const double alone = time_partition(small);
 
   Table table(options);
@@ -309,7 +335,7 @@ Figures LargeTable(const Options& options) {
   Fill(options, table, Format::kProtobuf, {0, all.count / 2});
   const double half_peak = ServerMemory(options, "VmHWM");
   Fill(options, table, Format::kProtobuf, {all.count / 2, all.count / 2});
-  extract_all();
+  ExtractAll(options);
   Figures figures = {{"write_rate", all.count / writing.seconds()}};
 
   RowChecker checker(all);
@@ -335,6 +361,7 @@ Workloads BigQueryWorkloads() {
           {"list", List},
           {"read", Read},
           {"bigquery-subscription", Subscription},
+          {"partitions", Partitions},
           {"large-table", LargeTable}};
 }
 

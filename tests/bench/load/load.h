@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <absl/strings/str_cat.h>
 
@@ -14,12 +16,26 @@
 // and throws if one is wrong.
 namespace sluice::bench {
 
+// What a workload sends. Each reads the fields that apply to it.
+struct Shape {
+  size_t size = 256;  // Of a message's data.
+  int batch = 100;    // Messages in a publish.
+  int keys = 0;       // Ordering keys; a batch has one.
+  int subscriptions = 1;
+  int connections = 1;  // That publish.
+  int columns = 10;
+  int depth = 0;  // How many records enclose the columns.
+  int partitions = 100;
+};
+
 struct Options {
   int grpc_port = 0;
   int rest_port = 0;
   int64_t count = 0;   // Messages or rows to send at most.
   double seconds = 0;  // Sending stops after this long, even below `count`.
-  int server_pid = 0;
+  Shape shape;
+  bool stores = true;            // False for the do-nothing server, which has nothing to read back.
+  std::vector<int> server_pids;  // The first is the one that was started.
   std::string data_dir;
 };
 
@@ -66,11 +82,34 @@ class Budget {
   Stopwatch watch_;
 };
 
+// Measures the timed part of a workload, from its construction.
+class Meter {
+ public:
+  explicit Meter(const Options& options);
+
+  // The clients report how long each call took.
+  static void OnCall(double seconds);
+
+  // Units a second, the server's processor time for each, and the calls' median and 99th
+  // percentile. `seconds` replaces the elapsed time where that includes checking.
+  Figures Read(int64_t units, std::optional<double> seconds = {}) const;
+
+ private:
+  double ServerProcessorSeconds() const;
+
+  std::vector<int> server_pids_;
+  double processor_seconds_before_;
+  Stopwatch watch_;
+};
+
+// The median and the 99th percentile, in milliseconds.
+Figures Percentiles(std::vector<double> seconds);
+
 // A resource id that no other run has used.
 std::string UniqueId();
 
 // Random letters that depend only on the arguments, so that a result can be checked without a copy
-// of what was sent. `size` is at most 64 KiB.
+// of what was sent. A larger `size` than any before ends the life of earlier results.
 std::string_view Filler(int64_t id, size_t size);
 
 // A line of the server's /proc/PID/status in MiB: VmRSS is resident now, VmHWM at the peak.

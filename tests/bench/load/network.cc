@@ -279,7 +279,11 @@ void Channel::CloseWrites(CallId call) { connection_->CloseWrites(call); }
 
 void Channel::Start(std::string_view method, std::string_view request, BytesHandler on_response,
                     std::function<void()> on_end) {
-  const CallId call = Open(method, std::move(on_response), std::move(on_end));
+  const CallId call =
+      Open(method, std::move(on_response), [watch = Stopwatch(), on_end = std::move(on_end)] {
+        Meter::OnCall(watch.seconds());
+        if (on_end) on_end();
+      });
   Write(call, request);
   CloseWrites(call);
 }
@@ -312,10 +316,12 @@ RestClient::Response RestClient::Try(std::string_view verb, std::string_view pat
   const std::string head = absl::StrCat(
       verb, " ", path, " HTTP/1.1\r\nHost: localhost:", port_,
       "\r\nContent-Type: application/json\r\nContent-Length: ", json.size(), "\r\n\r\n");
+  const Stopwatch watch;
   asio::write(connection_->socket, std::array{asio::buffer(head), asio::buffer(json)});
   http::response_parser<http::string_body> parser;
   parser.body_limit(1 << 30);
   http::read(connection_->socket, connection_->buffer, parser);
+  Meter::OnCall(watch.seconds());
   connection_->idle = {};
   if (!parser.keep_alive()) connection_.reset();
   return {static_cast<int>(parser.get().result_int()), std::move(parser.get().body())};

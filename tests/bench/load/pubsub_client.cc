@@ -3,6 +3,7 @@
 #include <charconv>
 #include <numeric>
 
+#include <google/protobuf/util/json_util.h>
 #include <google/pubsub/v1/pubsub.pb.h>
 
 #include "server/common/wire.h"
@@ -14,7 +15,6 @@ namespace v1 = google::pubsub::v1;
 using Message = v1::PubsubMessage;
 
 constexpr int kLanes = 4;
-constexpr int kKeys = 64;
 constexpr int kAckDeadlineSeconds = 60;
 constexpr int kMapKey = 1;
 constexpr int kMapValue = 2;
@@ -36,7 +36,9 @@ const Layout& LayoutOf(const Traffic& traffic) {
   static constexpr Layout kJson = {R"({"id":")", R"(","body":")", R"("})"};
   // Two string fields, of 10 and 241 bytes.
   static constexpr Layout kProtobuf = {"\x0a\x0a", "\x12\xf1\x01", ""};
-  return traffic.protobuf ? kProtobuf : kJson;
+  static constexpr Layout kBare;
+  if (traffic.protobuf) return kProtobuf;
+  return traffic.shape.size < 32 ? kBare : kJson;
 }
 
 bool IsDropped(const Traffic& traffic, int64_t id) { return traffic.labelled && id % 10 == 9; }
@@ -48,16 +50,38 @@ void ForEachField(std::string_view message, Visit visit) {
   Check(!reader.malformed(), "a response is not valid protobuf");
 }
 
+template <typename Request>
+std::string FromJson(const auto&... members) {
+  Request request;
+  const absl::Status parsed =
+      google::protobuf::util::JsonStringToMessage(absl::StrCat("{", members..., "}"), &request);
+  Check(parsed.ok(), parsed.message());
+  return request.SerializeAsString();
+}
+
+// A request whose first field names a resource.
+std::string Naming(std::string_view resource) {
+  std::string request;
+  wire::AppendBytesField(request, 1, resource);
+  return request;
+}
+
+int LanesFor(const Shape& shape) {
+  const int lanes = std::max(kLanes, shape.connections);
+  return shape.keys > 0 ? std::min(lanes, shape.keys) : lanes;
+}
+
 }  // namespace
 
 void Traffic::AppendPayload(std::string& out, int64_t id) const {
   const Layout& layout = LayoutOf(*this);
   absl::StrAppend(&out, layout.head, kIdBase + id, layout.middle,
-                  Filler(id, layout.FillerSize(size)), layout.tail);
+                  Filler(id, layout.FillerSize(shape.size)), layout.tail);
 }
 
 int64_t Traffic::IdOf(std::string_view payload) const {
   const Layout& layout = LayoutOf(*this);
+  const size_t size = shape.size;
   Check(payload.size() == size, "a payload has ", payload.size(), " bytes, not ", size);
   const char* digits = payload.data() + layout.head.size();
   int64_t id = 0;
@@ -85,33 +109,66 @@ void Ledger::CheckComplete(int64_t sent) const {
   }
 }
 
-Topic::Topic(const Options& options, std::string_view settings)
-    : rest_(options.rest_port), name_(absl::StrCat(kProject, "/topics/", UniqueId())) {
-  rest_.Send("PUT", "/v1/" + name_, absl::StrCat("{", settings, "}"));
+Topic::Topic(std::shared_ptr<Channel> channel, std::string_view settings)
+    : channel_(std::move(channel)), name_(absl::StrCat(kProject, "/topics/", UniqueId())) {
+  channel_->Call("/google.pubsub.v1.Publisher/CreateTopic",
+                 Naming(name_) + FromJson<v1::Topic>(settings));
 }
 
 Topic::~Topic() {
-  if (std::uncaught_exceptions() > 0) return;  // The server may be gone.
-  for (const std::string& resource : resources_) rest_.Try("DELETE", "/v1/" + resource);
-  rest_.Try("DELETE", "/v1/" + name_);
+  // After an exception the server may be gone.
+  if (channel_ == nullptr || std::uncaught_exceptions() > 0) return;
+  for (const std::string& subscription : subscriptions_) {
+    channel_->Call("/google.pubsub.v1.Subscriber/DeleteSubscription", Naming(subscription));
+  }
+  channel_->Call("/google.pubsub.v1.Publisher/DeleteTopic", Naming(name_));
 }
 
 std::string Topic::Subscribe(std::string_view settings) {
-  std::string subscription = absl::StrCat(kProject, "/subscriptions/", UniqueId());
-  rest_.Send("PUT", "/v1/" + subscription,
-             absl::StrCat(R"({"topic":")", name_, R"(","ackDeadlineSeconds":)", kAckDeadlineSeconds,
-                          settings.empty() ? "" : ",", settings, "}"));
-  Own(subscription);
-  return subscription;
+  v1::Subscription request;
+  request.set_name(absl::StrCat(kProject, "/subscriptions/", UniqueId()));
+  request.set_topic(name_);
+  request.set_ack_deadline_seconds(kAckDeadlineSeconds);
+  channel_->Call("/google.pubsub.v1.Subscriber/CreateSubscription",
+                 request.SerializeAsString() + FromJson<v1::Subscription>(settings));
+  return subscriptions_.emplace_back(request.name());
+}
+
+void WritePublishRequest(std::string& request, std::string_view topic, const Traffic& traffic,
+                         int64_t first_id, std::string_view ordering_key) {
+  request.clear();
+  wire::AppendBytesField(request, v1::PublishRequest::kTopicFieldNumber, topic);
+  std::string rest;
+  for (int64_t id = first_id; id < first_id + traffic.shape.batch; ++id) {
+    rest.clear();
+    if (!ordering_key.empty()) {
+      wire::AppendBytesField(rest, Message::kOrderingKeyFieldNumber, ordering_key);
+    }
+    if (traffic.labelled) {
+      std::string entry;
+      wire::AppendBytesField(entry, kMapKey, "kind");
+      wire::AppendBytesField(entry, kMapValue, IsDropped(traffic, id) ? "drop" : "keep");
+      wire::AppendBytesField(rest, Message::kAttributesFieldNumber, entry);
+    }
+    wire::AppendBytesHeader(request, v1::PublishRequest::kMessagesFieldNumber,
+                            wire::BytesFieldSize(traffic.shape.size) + rest.size());
+    wire::AppendBytesHeader(request, Message::kDataFieldNumber, traffic.shape.size);
+    traffic.AppendPayload(request, id);
+    request += rest;
+  }
 }
 
 Publisher::Publisher(const Options& options, const Topic& topic, const Traffic& traffic,
                      Budget budget)
-    : channel_(options.grpc_port),
-      topic_(topic.name()),
+    : topic_(topic.name()),
       traffic_(traffic),
       budget_(budget),
-      idle_lanes_(kLanes) {
+      lanes_(LanesFor(traffic.shape)),
+      idle_lanes_(lanes_),
+      batches_by_lane_(lanes_) {
+  while (std::ssize(channels_) < traffic.shape.connections) {
+    channels_.emplace_back(options.grpc_port);
+  }
   std::iota(idle_lanes_.begin(), idle_lanes_.end(), 0);
 }
 
@@ -120,7 +177,7 @@ bool Publisher::Pump(int64_t limit) {
     Publish(idle_lanes_.back());
     idle_lanes_.pop_back();
   }
-  return idle_lanes_.size() == kLanes && !budget_.Allows(sent_);
+  return std::ssize(idle_lanes_) == lanes_ && !budget_.Allows(sent_);
 }
 
 void Publisher::Finish() {
@@ -128,30 +185,19 @@ void Publisher::Finish() {
 }
 
 void Publisher::Publish(int lane) {
+  const Shape& shape = traffic_.shape;
   // A key belongs to one lane, so that its batches cannot overtake each other.
-  const std::string key = absl::StrCat(sent_ / traffic_.batch * kLanes % kKeys + lane);
-  request_.clear();
-  wire::AppendBytesField(request_, v1::PublishRequest::kTopicFieldNumber, topic_);
-  for (int i = 0; i < traffic_.batch; ++i, ++sent_) {
-    message_.clear();
-    wire::AppendBytesHeader(message_, Message::kDataFieldNumber, traffic_.size);
-    traffic_.AppendPayload(message_, sent_);
-    if (traffic_.keyed) wire::AppendBytesField(message_, Message::kOrderingKeyFieldNumber, key);
-    if (traffic_.labelled) {
-      std::string entry;
-      wire::AppendBytesField(entry, kMapKey, "kind");
-      wire::AppendBytesField(entry, kMapValue, IsDropped(traffic_, sent_) ? "drop" : "keep");
-      wire::AppendBytesField(message_, Message::kAttributesFieldNumber, entry);
-    }
-    wire::AppendBytesField(request_, v1::PublishRequest::kMessagesFieldNumber, message_);
-  }
-  channel_.Start("/google.pubsub.v1.Publisher/Publish", request_,
-                 [this, lane](std::string_view response) {
-                   int ids = 0;
-                   ForEachField(response, [&](const wire::Field&) { ++ids; });
-                   Check(ids == traffic_.batch, "a publish returned ", ids, " ids");
-                   idle_lanes_.push_back(lane);
-                 });
+  const std::string key =
+      shape.keys > 0 ? absl::StrCat(batches_by_lane_[lane]++ * lanes_ % shape.keys + lane) : "";
+  WritePublishRequest(request_, topic_, traffic_, sent_, key);
+  sent_ += shape.batch;
+  channels_[lane % channels_.size()].Start(
+      "/google.pubsub.v1.Publisher/Publish", request_, [this, lane](std::string_view response) {
+        int ids = 0;
+        ForEachField(response, [&](const wire::Field&) { ++ids; });
+        Check(ids == traffic_.shape.batch, "a publish returned ", ids, " ids");
+        idle_lanes_.push_back(lane);
+      });
 }
 
 std::string_view Delivery::Attribute(std::string_view key) const {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,10 +15,8 @@ namespace sluice::bench {
 
 // A run of messages, numbered from 0. A payload is a record of the message's id and a filler.
 struct Traffic {
-  size_t size = 256;
-  int batch = 100;
-  bool protobuf = false;  // The record is binary, not JSON; `size` must be 256.
-  bool keyed = false;     // Each batch has one of 64 ordering keys.
+  Shape shape;
+  bool protobuf = false;  // The record is binary, not JSON; its size must be 256.
   bool labelled = false;  // Every tenth message has the attribute `kind` = `drop`, the rest `keep`.
 
   void AppendPayload(std::string& out, int64_t id) const;
@@ -46,24 +46,32 @@ class Ledger {
   int64_t distinct_ = 0;
 };
 
-// A new topic and its subscriptions, which are deleted with it. Settings are JSON members.
+// A new topic and its subscriptions, which are deleted with it. Settings are JSON members. It uses
+// gRPC, which is all that some servers have.
 class Topic {
  public:
-  explicit Topic(const Options& options, std::string_view settings = "");
+  Topic(std::shared_ptr<Channel> channel, std::string_view settings = "");
+  explicit Topic(const Options& options, std::string_view settings = "")
+      : Topic(std::make_shared<Channel>(options.grpc_port), settings) {}
   ~Topic();
 
   const std::string& name() const { return name_; }
   std::string Subscribe(std::string_view settings = "");
-  // Deletes `resource` too when the topic goes.
-  void Own(std::string resource) { resources_.push_back(std::move(resource)); }
+  // Leaves the topic and its subscriptions on the server.
+  void Keep() { channel_ = nullptr; }
 
  private:
-  RestClient rest_;
+  std::shared_ptr<Channel> channel_;
   std::string name_;
-  std::vector<std::string> resources_;
+  std::vector<std::string> subscriptions_;
 };
 
-// Publishes traffic over gRPC, four calls at a time, until its budget is spent.
+// A PublishRequest of the batch that starts at `first_id`.
+void WritePublishRequest(std::string& request, std::string_view topic, const Traffic& traffic,
+                         int64_t first_id, std::string_view ordering_key = "");
+
+// Publishes traffic over gRPC, four calls or one a connection at a time, until its budget is
+// spent.
 class Publisher {
  public:
   Publisher(const Options& options, const Topic& topic, const Traffic& traffic, Budget budget);
@@ -74,18 +82,18 @@ class Publisher {
   void Finish();
 
   int64_t sent() const { return sent_; }
-  double elapsed() const { return budget_.elapsed(); }
 
  private:
   void Publish(int lane);
 
-  Channel channel_;
+  std::deque<Channel> channels_;
   std::string topic_;
   Traffic traffic_;
   Budget budget_;
+  int lanes_;
   std::vector<int> idle_lanes_;
+  std::vector<int64_t> batches_by_lane_;
   std::string request_;
-  std::string message_;
   int64_t sent_ = 0;
 };
 
@@ -108,6 +116,8 @@ class Subscriber {
   // Acknowledges everything and records it in `ledger`.
   Subscriber(const Options& options, std::string subscription, Ledger& ledger);
 
+  // Turns to another subscription, on the same connection.
+  void Use(std::string subscription) { subscription_ = std::move(subscription); }
   // Opens a streaming pull with the official clients' default flow control.
   void Stream();
   // Makes one unary pull and waits until what it brought is settled.

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <deque>
+#include <span>
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
@@ -17,6 +19,8 @@ using Inspector = std::function<void(const Delivery&, int64_t id, const Ledger&)
 // needs to catch up, and is twice what a subscriber's flow control lets through.
 constexpr int kBatchesAhead = 20;
 
+constexpr std::string_view kOrdering = R"("enableMessageOrdering": true)";
+
 constexpr std::string_view kTransform = R"("messageTransforms": [{"javascriptUdf": {
   "functionName": "tag",
   "code": "function tag(m) { m.attributes = {id: m.data.slice(7, 17)}; return m; }"}}])";
@@ -27,69 +31,72 @@ constexpr std::string_view kAvroSchema = R"({"type": "AVRO", "definition":
 constexpr std::string_view kProtobufSchema = R"({"type": "PROTOCOL_BUFFER", "definition":
   "syntax = \"proto3\"; message Event { string id = 1; string body = 2; }"})";
 
-// Publishes until the budget is spent and `ledger` holds it all. Returns messages per second.
+// Publishes until the budget is spent and each ledger holds it all. The unit is a delivery.
 Figures Flow(const Options& options, const Topic& topic, const Traffic& traffic,
-             const Ledger& ledger, const std::function<bool()>& settled) {
+             std::span<const Ledger> ledgers, const std::function<bool()>& settled) {
+  const int ahead = std::max(kBatchesAhead * traffic.shape.batch, traffic.shape.connections);
   Publisher publisher(options, topic, traffic, Budget(options));
+  const Meter meter(options);
+  const Ledger& last = ledgers.back();
   RunUntil([&] {
-    const int64_t due = ledger.Expected(publisher.sent()) - ledger.distinct();
-    return publisher.Pump(publisher.sent() - due + kBatchesAhead * traffic.batch) && due == 0 &&
+    const int64_t expected = last.Expected(publisher.sent());
+    return publisher.Pump(publisher.sent() - (expected - last.distinct()) + ahead) &&
+           std::ranges::all_of(ledgers,
+                               [&](const Ledger& each) { return each.distinct() == expected; }) &&
            settled();
   });
-  const double rate = ledger.distinct() / publisher.elapsed();
-  ledger.CheckComplete(publisher.sent());
-  return {{"rate", rate}};
+  const Figures figures = meter.Read(last.distinct() * ledgers.size());
+  for (const Ledger& ledger : ledgers) ledger.CheckComplete(publisher.sent());
+  return figures;
 }
 
-// Streams a backlog of `count` messages and returns the seconds that it took.
-double Drain(const Options& options, const std::string& subscription, const Traffic& traffic,
-             int64_t count) {
-  Ledger ledger(traffic);
+// Streams a backlog of `count` messages.
+void Drain(const Options& options, const std::string& subscription, int64_t count) {
+  Ledger ledger({options.shape});
   Subscriber subscriber(options, subscription, ledger);
-  const Stopwatch watch;
   subscriber.Stream();
   RunUntil([&] { return ledger.distinct() >= count && subscriber.settled(); });
-  const double seconds = watch.seconds();
   ledger.CheckComplete(count);
-  return seconds;
 }
 
-// Pulls a backlog of `count` messages and returns the seconds that it took.
-double PullAll(const Options& options, const std::string& subscription, int64_t count, int batch) {
-  Ledger ledger({});
+// Pulls a backlog of `count` messages.
+void PullAll(const Options& options, const std::string& subscription, int64_t count, int batch) {
+  Ledger ledger({options.shape});
   Subscriber subscriber(options, subscription, ledger);
-  const Stopwatch watch;
   while (ledger.distinct() < count) subscriber.Pull(batch);
-  const double seconds = watch.seconds();
   ledger.CheckComplete(count);
-  return seconds;
 }
 
 // Publishes the whole count, however long it takes.
 int64_t Fill(const Options& options, const Topic& topic) {
-  Publisher publisher(options, topic, {}, Budget(options.count));
+  Publisher publisher(options, topic, {options.shape}, Budget(options.count));
   publisher.Finish();
   return publisher.sent();
 }
 
 struct Scenario {
-  Traffic traffic;
+  Traffic traffic;  // Its shape comes from the options.
   std::string topic_settings;
   std::string subscription_settings;
   Inspector inspect;
 };
 
-Figures Stream(const Options& options, const Scenario& scenario) {
+Figures Stream(const Options& options, Scenario scenario) {
+  scenario.traffic.shape = options.shape;
   Topic topic(options, scenario.topic_settings);
-  Ledger ledger(scenario.traffic);
-  Subscriber subscriber(options, topic.Subscribe(scenario.subscription_settings),
-                        [&](const Delivery& delivery) {
-                          const int64_t id = ledger.Record(delivery.data);
-                          if (scenario.inspect) scenario.inspect(delivery, id, ledger);
-                          return Verdict::kAck;
-                        });
-  subscriber.Stream();
-  return Flow(options, topic, scenario.traffic, ledger, [&] { return subscriber.settled(); });
+  std::vector<Ledger> ledgers(options.shape.subscriptions, Ledger(scenario.traffic));
+  std::deque<Subscriber> subscribers;
+  for (Ledger& ledger : ledgers) {
+    const auto receive = [&](const Delivery& delivery) {
+      const int64_t id = ledger.Record(delivery.data);
+      if (scenario.inspect) scenario.inspect(delivery, id, ledger);
+      return Verdict::kAck;
+    };
+    subscribers.emplace_back(options, topic.Subscribe(scenario.subscription_settings), receive)
+        .Stream();
+  }
+  return Flow(options, topic, scenario.traffic, ledgers,
+              [&] { return std::ranges::all_of(subscribers, &Subscriber::settled); });
 }
 
 Figures ExactlyOnce(const Options& options) {
@@ -110,8 +117,7 @@ Figures Filtered(const Options& options) {
 Figures Ordered(const Options& options) {
   std::map<std::string, int64_t> next_id_by_key;
   auto current = next_id_by_key.end();
-  return Stream(options, {.traffic = {.keyed = true},
-                          .subscription_settings = R"("enableMessageOrdering": true)",
+  return Stream(options, {.subscription_settings = std::string(kOrdering),
                           .inspect = [&](const Delivery& delivery, int64_t id, const Ledger&) {
                             const std::string_view key = delivery.ordering_key;
                             if (current == next_id_by_key.end() || current->first != key) {
@@ -149,7 +155,7 @@ Figures WithSchema(const Options& options, bool protobuf) {
 // Publishes at a steady pace that does not wait for receipt: a server that polls would otherwise
 // always be caught at the worst moment of its cycle.
 Figures Latency(const Options& options) {
-  const Traffic traffic = {.batch = 1};
+  const Traffic traffic = {.shape = {.batch = 1}};
   Topic topic(options);
   Ledger ledger(traffic);
   std::vector<Stopwatch> watch_by_id;
@@ -166,25 +172,60 @@ Figures Latency(const Options& options) {
   }
   RunUntil([&] { return ledger.distinct() >= publisher.sent() && subscriber.settled(); });
   ledger.CheckComplete(publisher.sent());
-  std::ranges::sort(latencies);
-  return {{"milliseconds", 1000 * latencies[latencies.size() / 2]}};
+  return Percentiles(std::move(latencies));
 }
 
-Figures Publish(const Options& options, int batch) {
+Figures Publish(const Options& options) {
   Topic topic(options);
   const std::string subscription = topic.Subscribe();
-  Publisher publisher(options, topic, {.batch = batch}, Budget(options));
+  Publisher publisher(options, topic, {options.shape}, Budget(options));
+  const Meter meter(options);
   publisher.Finish();
-  const double rate = publisher.sent() / publisher.elapsed();
-  PullAll(options, subscription, publisher.sent(), 1000);
-  return {{"rate", rate}};
+  const Figures figures = meter.Read(publisher.sent());
+  if (options.stores) PullAll(options, subscription, publisher.sent(), 1000);
+  return figures;
 }
 
 Figures Pull(const Options& options) {
   Topic topic(options);
-  const std::string subscription = topic.Subscribe();
+  const std::string subscription = topic.Subscribe(options.shape.keys > 0 ? kOrdering : "");
   const int64_t count = Fill(options, topic);
-  return {{"rate", count / PullAll(options, subscription, count, 100)}};
+  const Meter meter(options);
+  PullAll(options, subscription, count, 100);
+  return meter.Read(count);
+}
+
+Figures CreateAndDelete(const Options& options) {
+  const auto channel = std::make_shared<Channel>(options.grpc_port);
+  const Budget budget(options);
+  const Meter meter(options);
+  int64_t cycles = 0;
+  for (; budget.Allows(cycles); ++cycles) Topic(channel).Subscribe();
+  return meter.Read(cycles);
+}
+
+// Sets up all the topics, passes one message through each, and deletes them.
+Figures ManyTopics(const Options& options) {
+  const Traffic traffic = {.shape = {.batch = 1}};
+  const auto channel = std::make_shared<Channel>(options.grpc_port);
+  Ledger ledger(traffic);
+  Subscriber subscriber(options, "", ledger);
+  const Meter meter(options);
+  std::deque<Topic> topics;
+  std::vector<std::string> subscriptions(options.count);
+  for (std::string& name : subscriptions) name = topics.emplace_back(channel).Subscribe();
+  std::string request;
+  for (int64_t id = 0; id < options.count; ++id) {
+    WritePublishRequest(request, topics[id].name(), traffic, id);
+    channel->Call("/google.pubsub.v1.Publisher/Publish", request);
+  }
+  for (const std::string& subscription : subscriptions) {
+    subscriber.Use(subscription);
+    subscriber.Pull(1);
+  }
+  topics.clear();
+  ledger.CheckComplete(options.count);
+  return meter.Read(options.count);
 }
 
 Figures RestPublish(const Options& options) {
@@ -194,7 +235,7 @@ Figures RestPublish(const Options& options) {
   std::vector<std::string> bodies;
   for (int64_t id = 0; id < options.count;) {
     std::string& body = bodies.emplace_back(R"({"messages":[)");
-    for (int i = 0; i < traffic.batch; ++i) {
+    for (int i = 0; i < traffic.shape.batch; ++i) {
       std::string payload;
       traffic.AppendPayload(payload, id++);
       absl::StrAppend(&body, i > 0 ? "," : "", R"({"data":")", absl::Base64Escape(payload), "\"}");
@@ -204,13 +245,14 @@ Figures RestPublish(const Options& options) {
   RestClient rest(options.rest_port);
   const std::string path = absl::StrCat("/v1/", topic.name(), ":publish");
   const Budget budget(options);
+  const Meter meter(options);
   int64_t sent = 0;
-  for (; budget.Allows(sent); sent += traffic.batch) {
-    rest.Send("POST", path, bodies[sent / traffic.batch]);
+  for (; budget.Allows(sent); sent += traffic.shape.batch) {
+    rest.Send("POST", path, bodies[sent / traffic.shape.batch]);
   }
-  const double rate = sent / budget.elapsed();
+  const Figures figures = meter.Read(sent);
   PullAll(options, subscription, sent, 1000);
-  return {{"rate", rate}};
+  return figures;
 }
 
 void RecordBase64(Ledger& ledger, std::string_view data) {
@@ -226,7 +268,7 @@ Figures RestPull(const Options& options) {
   RestClient rest(options.rest_port);
   simdjson::dom::parser parser;
   std::vector<std::string> encoded_payloads;
-  const Stopwatch watch;
+  const Meter meter(options);
   while (std::ssize(encoded_payloads) < count) {
     const std::string response = rest.Send("POST", path + ":pull", R"({"maxMessages":100})");
     std::string acks = R"({"ackIds":[)";
@@ -237,11 +279,11 @@ Figures RestPull(const Options& options) {
     acks.back() = ']';
     rest.Send("POST", path + ":acknowledge", acks + "}");
   }
-  const double rate = count / watch.seconds();
+  const Figures figures = meter.Read(count);
   Ledger ledger({});
   for (const std::string& data : encoded_payloads) RecordBase64(ledger, data);
   ledger.CheckComplete(count);
-  return {{"rate", rate}};
+  return figures;
 }
 
 Figures Push(const Options& options) {
@@ -253,7 +295,7 @@ Figures Push(const Options& options) {
   Topic topic(options);
   topic.Subscribe(
       absl::StrFormat(R"("pushConfig": {"pushEndpoint": "http://127.0.0.1:%d/"})", port));
-  return Flow(options, topic, {}, ledger, [] { return true; });
+  return Flow(options, topic, {}, {&ledger, 1}, [] { return true; });
 }
 
 Figures DeadLetters(const Options& options) {
@@ -279,7 +321,7 @@ Figures DeadLetters(const Options& options) {
   });
   refuser.Stream();
   collector.Stream();
-  return Flow(options, topic, {}, forwarded,
+  return Flow(options, topic, {}, {&forwarded, 1},
               [&] { return refuser.settled() && collector.settled(); });
 }
 
@@ -287,7 +329,7 @@ Figures Retries(const Options& options) {
   constexpr double kBackoffSeconds = 0.001;
   Topic topic(options);
   Ledger seen({}), accepted({});
-  std::vector<Stopwatch> since_nack_by_id(options.count + Traffic().batch);
+  std::vector<Stopwatch> since_nack_by_id(options.count + Shape().batch);
   Subscriber subscriber(
       options,
       topic.Subscribe(
@@ -303,7 +345,7 @@ Figures Retries(const Options& options) {
         return Verdict::kAck;
       });
   subscriber.Stream();
-  return Flow(options, topic, {}, accepted, [&] { return subscriber.settled(); });
+  return Flow(options, topic, {}, {&accepted, 1}, [&] { return subscriber.settled(); });
 }
 
 // Times a seek back over acknowledged messages together with their second delivery.
@@ -313,32 +355,33 @@ Figures Seek(const Options& options, bool to_snapshot) {
   const std::string subscription =
       topic.Subscribe(to_snapshot ? "" : R"("retainAckedMessages": true)");
   std::string target = R"({"time": "2020-01-01T00:00:00Z"})";
+  const std::string snapshot = absl::StrCat(kProject, "/snapshots/", UniqueId());
   if (to_snapshot) {
-    const std::string snapshot = absl::StrCat(kProject, "/snapshots/", UniqueId());
     rest.Send("PUT", "/v1/" + snapshot, absl::StrFormat(R"({"subscription": "%s"})", subscription));
-    topic.Own(snapshot);
     target = absl::StrFormat(R"({"snapshot": "%s"})", snapshot);
   }
   const int64_t count = Fill(options, topic);
   PullAll(options, subscription, count, 1000);
-  const Stopwatch watch;
+  const Meter meter(options);
   rest.Send("POST", absl::StrCat("/v1/", subscription, ":seek"), target);
   PullAll(options, subscription, count, 1000);
-  return {{"rate", count / watch.seconds()}};
+  const Figures figures = meter.Read(count);
+  if (to_snapshot) rest.Send("DELETE", "/v1/" + snapshot);
+  return figures;
 }
 
 Figures FanOut(const Options& options) {
-  const Traffic traffic;
   Topic topic(options);
   std::vector<std::string> subscriptions(100);
   for (std::string& subscription : subscriptions) subscription = topic.Subscribe();
   const double disk_before = ServerDiskBytes(options);
   const int64_t count = Fill(options, topic);
   const double stored = ServerDiskBytes(options) - disk_before;
-  double seconds = 0;
-  for (const std::string& name : subscriptions) seconds += Drain(options, name, traffic, count);
-  return {{"copies", stored / (count * traffic.size)},
-          {"rate", count * subscriptions.size() / seconds}};
+  const Meter meter(options);
+  for (const std::string& name : subscriptions) Drain(options, name, count);
+  Figures figures = meter.Read(count * std::ssize(subscriptions));
+  figures["copies"] = stored / (count * options.shape.size);
+  return figures;
 }
 
 Figures Backlog(const Options& options) {
@@ -346,8 +389,20 @@ Figures Backlog(const Options& options) {
   const std::string subscription = topic.Subscribe();
   const double memory_before = ServerMemory(options, "VmRSS");
   const int64_t count = Fill(options, topic);
-  const double seconds = Drain(options, subscription, {}, count);
-  return {{"mebibytes", ServerMemory(options, "VmHWM") - memory_before}, {"rate", count / seconds}};
+  const Meter meter(options);
+  Drain(options, subscription, count);
+  Figures figures = meter.Read(count);
+  figures["mebibytes"] = ServerMemory(options, "VmHWM") - memory_before;
+  return figures;
+}
+
+// Leaves a backlog for a restart to find.
+Figures LeaveBacklog(const Options& options) {
+  Topic topic(options);
+  topic.Subscribe();
+  topic.Keep();
+  const Meter meter(options);
+  return meter.Read(Fill(options, topic));
 }
 
 }  // namespace
@@ -355,12 +410,13 @@ Figures Backlog(const Options& options) {
 Workloads PubSubWorkloads() {
   return {{"stream", With(Stream, Scenario{})},
           {"latency", Latency},
-          {"publish", With(Publish, 100)},
-          {"publish-one", With(Publish, 1)},
+          {"publish", Publish},
+          {"create-delete", CreateAndDelete},
+          {"topics", ManyTopics},
+          {"leave-backlog", LeaveBacklog},
           {"pull", Pull},
           {"rest-publish", RestPublish},
           {"rest-pull", RestPull},
-          {"large", With(Stream, Scenario{.traffic = {.size = 64 << 10, .batch = 10}})},
           {"push", Push},
           {"exactly-once", ExactlyOnce},
           {"filtered", Filtered},

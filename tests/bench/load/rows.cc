@@ -23,15 +23,16 @@ namespace {
 using FieldProto = google::protobuf::FieldDescriptorProto;
 
 // Each column type below gives its names, its value for a row, and that value's JSON and REST text.
-template <int64_t kModulus>
 struct Integer {
   using Arrow = arrow::Int64Type;
   static constexpr std::string_view kName = "INTEGER";
   static constexpr auto kProto = FieldProto::TYPE_INT64;
   static auto ArrowType() { return arrow::int64(); }
-  static int64_t Value(int64_t id) { return id % kModulus; }
-  static std::string Text(int64_t id) { return absl::StrCat(Value(id)); }
-  static std::string Json(int64_t id) { return Text(id); }
+  int64_t Value(int64_t id) const { return id % modulus; }
+  std::string Text(int64_t id) const { return absl::StrCat(Value(id)); }
+  std::string Json(int64_t id) const { return Text(id); }
+
+  int64_t modulus;
 };
 
 template <int kDivisor>
@@ -80,19 +81,29 @@ struct Timestamp {
   }
 };
 
-// Calls `visit(type, index, name)` for each column.
+Shape shape;
+std::vector<std::string> column_names;
+
+// Calls `visit(type, index, name)` for each column. A wide table repeats the first ten.
 template <typename Visit>
 void ForEachColumn(Visit visit) {
-  visit(Integer<INT64_MAX>(), 0, "id");
-  visit(Integer<kBuckets>(), 1, "bucket");
-  visit(Integer<7919>(), 2, "quantity");
-  visit(String<12>(), 3, "customer");
-  visit(String<2>(), 4, "country");
-  visit(String<40>(), 5, "note");
-  visit(Float<4>(), 6, "amount");
-  visit(Float<16>(), 7, "weight");
-  visit(Boolean(), 8, "paid");
-  visit(Timestamp(), 9, "created");
+  int index = 0;
+  const auto next = [&](auto type) {
+    if (index < shape.columns) visit(type, index, column_names[index].c_str());
+    ++index;
+  };
+  while (index < shape.columns) {
+    next(Integer{INT64_MAX});
+    next(Integer{shape.partitions});
+    next(Integer{7919});
+    next(String<12>());
+    next(String<2>());
+    next(String<40>());
+    next(Float<4>());
+    next(Float<16>());
+    next(Boolean());
+    next(Timestamp());
+  }
 }
 
 void AppendField(std::string& out, int number, std::integral auto value) {
@@ -128,12 +139,25 @@ std::shared_ptr<arrow::Schema> ArrowSchema() {
 
 }  // namespace
 
+void SetRowShape(const Shape& new_shape) {
+  shape = new_shape;
+  column_names = {"id",   "bucket", "quantity", "customer", "country",
+                  "note", "amount", "weight",   "paid",     "created"};
+  for (int index = std::ssize(column_names); index < shape.columns; ++index) {
+    column_names.push_back(absl::StrCat("column", index));
+  }
+}
+
 std::string SchemaJson() {
   std::vector<std::string> fields;
   ForEachColumn([&](auto type, int, const char* name) {
     fields.push_back(absl::StrFormat(R"({"name":"%s","type":"%s"})", name, type.kName));
   });
-  return absl::StrCat(R"({"fields":[)", absl::StrJoin(fields, ","), "]}");
+  std::string list = absl::StrJoin(fields, ",");
+  for (int level = 0; level < shape.depth; ++level) {
+    list = absl::StrCat(R"({"name":"inner","type":"RECORD","fields":[)", list, "]}");
+  }
+  return absl::StrCat(R"({"fields":[)", list, "]}");
 }
 
 std::string RowDescriptor() {
@@ -146,6 +170,18 @@ std::string RowDescriptor() {
     field.set_label(FieldProto::LABEL_OPTIONAL);
     field.set_type(type.kProto);
   });
+  for (int level = 0; level < shape.depth; ++level) {
+    google::protobuf::DescriptorProto outer;
+    outer.set_name(absl::StrCat("Level", level));
+    FieldProto& field = *outer.add_field();
+    field.set_name("inner");
+    field.set_number(1);
+    field.set_label(FieldProto::LABEL_OPTIONAL);
+    field.set_type(FieldProto::TYPE_MESSAGE);
+    field.set_type_name(descriptor.name());
+    *outer.add_nested_type() = descriptor;
+    descriptor = std::move(outer);
+  }
   return descriptor.SerializeAsString();
 }
 
@@ -157,6 +193,10 @@ std::string ProtoRows(const RowRange& rows) {
     ForEachColumn([&](auto type, int index, const char*) {
       AppendField(row, index + 1, type.Value(rows[i]));
     });
+    for (int level = 0; level < shape.depth; ++level) {
+      const std::string inner = std::exchange(row, {});
+      wire::AppendBytesField(row, 1, inner);
+    }
     wire::AppendBytesField(out, kSerializedRows, row);
   }
   return out;

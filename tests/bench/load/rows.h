@@ -6,16 +6,19 @@
 #include <string_view>
 #include <vector>
 
+#include "tests/bench/load/load.h"
+
 namespace arrow {
 class Schema;
 }
 
 // The rows of every BigQuery workload, in each encoding. Rows are numbered from 0, and each of
-// their ten values follows from that id.
+// their values follows from that id.
 namespace sluice::bench {
 
-// The column `bucket` holds the id modulo this.
-inline constexpr int kBuckets = 100;
+// Sets the columns and their nesting, which Arrow and insertAll rows cannot have, for all that
+// follows. The column `bucket` holds the id modulo the number of partitions.
+void SetRowShape(const Shape& shape);
 
 struct RowRange {
   int64_t first = 0;
