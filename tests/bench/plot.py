@@ -43,9 +43,10 @@ def plot(report: list[Row]) -> str:
             text(right + 6, y + 12, f"{rounded(peer.ratio)}x {peer.against}"),
         ]
     size = f'width="{x_of(1000) + 130}" height="{bottom + 12}"'
+    font = 'font-family="sans-serif" font-size="12"'
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>',
             f'<rect {size} fill="white"/>',
             *parts,
             "</svg>\n",
