@@ -16,3 +16,5 @@ add_subdirectory(proto)
 add_subdirectory(storage)
 add_subdirectory(server)
 add_subdirectory(tests EXCLUDE_FROM_ALL)
+
+include(cmake/Install.cmake)

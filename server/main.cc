@@ -1,5 +1,6 @@
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <future>
 #include <iostream>
 #include <thread>
@@ -45,6 +46,19 @@ void AllowManyConnections() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
+// An installed Sluice has time zones and certificate authorities beside it, because the system may
+// lack them. The libraries learn of them only through these variables.
+void UseInstalledData() {
+  std::error_code ignored;
+  const auto prefix =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+  for (const auto& [variable, place] :
+       {std::pair("TZDIR", "share/zoneinfo"), std::pair("SSL_CERT_FILE", "ssl/cacert.pem")}) {
+    const auto path = prefix / place;
+    if (std::filesystem::exists(path, ignored)) setenv(variable, path.c_str(), /*replace=*/0);
+  }
+}
+
 absl::Status Serve(const Flags& flags) {
   const std::future<void> stopping = WatchStopSignals();
   std::signal(SIGPIPE, SIG_IGN);
@@ -74,6 +88,7 @@ absl::Status Serve(const Flags& flags) {
 }  // namespace sluice
 
 int main(int argc, char** argv) {
+  sluice::UseInstalledData();
   const auto flags = sluice::ParseFlags(argc, argv);
   if (const int* exit_code = std::get_if<int>(&flags)) return *exit_code;
   sluice::log::Start(std::get<sluice::Flags>(flags).log_level);

@@ -39,12 +39,20 @@ use_storage_emulator() {
   export TEST_STORAGE_EMULATOR="$prefix/bin/fake-gcs-server"
 }
 
-# Starts the built server on a temporary folder, for as long as the script runs, and sets `port`.
+# Puts the tools that build and check the packages on PATH.
+use_packaging_tools() {
+  use_environment "$root/packaging/environment.yml" "$root/.toolchain-package"
+  export PATH="$root/.toolchain-package/bin:$PATH"
+}
+
+# start_server [PROGRAM]: starts the built server, or PROGRAM, on a temporary folder, for as long as
+# the script runs, and sets `port`.
+# shellcheck disable=SC2120
 start_server() {
   local line
   data=$(mktemp -d)
   mkfifo "$data/log"
-  "$root/build/sluice" --port 0 --data-dir "$data/sluice" 2>"$data/log" &
+  "${1:-$root/build/sluice}" --port 0 --data-dir "$data/sluice" 2>"$data/log" &
   server=$!
   trap 'kill "$server"; wait "$server"; rm -rf "$data"' EXIT
 

@@ -39,17 +39,7 @@ use_environment "$root/environment.yml" "$toolchain"
 export PATH="$toolchain/bin:$PATH"
 export CCACHE_BASEDIR="$root"
 
-# conda-forge has DuckDB's library without its header, so that comes from DuckDB's own npm package.
-install_duckdb_header() {
-  local folder checksum=502bcc065fabfd50fece0549300d2710063ea540e74a2c57e6c7d36342227186
-  folder=$(mktemp -d)
-  (cd "$folder" && npm pack --silent duckdb@1.4.3 >/dev/null)
-  sha256sum --check --quiet <<<"$checksum  $folder/duckdb-1.4.3.tgz"
-  tar --extract --file "$folder/duckdb-1.4.3.tgz" --directory "$toolchain/include" \
-    --strip-components=5 package/src/duckdb/src/include/duckdb.h
-  rm -r "$folder"
-}
-if [[ ! -f $toolchain/include/duckdb.h ]]; then install_duckdb_header; fi
+if [[ ! -f $toolchain/include/duckdb.h ]]; then "$root/scripts/lib/duckdb-header" "$toolchain/include"; fi
 
 # configure DIR [CMAKE_OPTION...]: the prefix path keeps CMake away from the system's libraries.
 configure() {

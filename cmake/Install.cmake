@@ -1,0 +1,33 @@
+# What `cmake --install` writes. Third-party libraries stay where the build found them.
+set(library_folder lib/sluice)
+
+# Installs the programs and libraries of `folder` and below, less those left out of the default build.
+function(sluice_install_targets folder)
+  get_directory_property(excluded DIRECTORY ${folder} EXCLUDE_FROM_ALL)
+  if(excluded)
+    return()
+  endif()
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    get_target_property(excluded ${target} EXCLUDE_FROM_ALL)
+    if(excluded OR type STREQUAL UTILITY)
+      continue()
+    endif()
+    set(libraries $ORIGIN)
+    if(type STREQUAL EXECUTABLE)
+      set(libraries $ORIGIN/../${library_folder})
+    endif()
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH ${libraries} INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS ${target} RUNTIME DESTINATION bin
+            LIBRARY DESTINATION ${library_folder} ARCHIVE DESTINATION ${library_folder})
+  endforeach()
+  get_directory_property(subfolders DIRECTORY ${folder} SUBDIRECTORIES)
+  foreach(subfolder IN LISTS subfolders)
+    sluice_install_targets(${subfolder})
+  endforeach()
+endfunction()
+
+sluice_install_targets(${PROJECT_SOURCE_DIR})
+install(FILES LICENSE DESTINATION share/licenses/sluice)
+install(DIRECTORY proto/sluice/v1 DESTINATION include/sluice)
