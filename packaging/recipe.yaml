@@ -66,11 +66,11 @@ requirements:
     - libprotobuf
   run:
     - ca-certificates
-    - ${{ pin_compatible("libduckdb", upper_bound="x.x.x") }}
     - tzdata
-  # These are linked statically.
+  # Linked statically, or not at all.
   ignore_run_exports:
     from_package:
+      - gtest
       - quickjs
       - rocksdb
 
