@@ -87,8 +87,10 @@ def on_bare_debian(debian, unpacked, tmp_path):
     copy([unpacked], bare.root / "srv/moved")
     (bare.root / "usr/local/bin/sluice").symlink_to("/srv/moved/bin/sluice")
     container = Container(bare, tmp_path, ["sluice", "--data-dir=/tmp/data"])
-    yield container.ready()
-    container.kill()
+    try:
+        yield container.ready()
+    finally:
+        container.kill()
 
 
 def test_the_tarball_runs_the_pipeline_and_sql_on_a_bare_debian(on_bare_debian):

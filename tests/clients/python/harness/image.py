@@ -1,5 +1,6 @@
 """Builds and runs the image without a Docker engine, on a debootstrap root and Linux namespaces."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -174,5 +175,9 @@ class Container:
         return self.wait()
 
     def kill(self) -> None:
-        self.process.kill()
+        # The change of user unties the first process from unshare, so it needs its own signal.
+        if self.process.poll() is None:
+            with contextlib.suppress(OSError, ValueError):
+                os.kill(self.pid, signal.SIGKILL)
+            self.process.kill()
         self.process.wait()
