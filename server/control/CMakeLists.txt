@@ -4,6 +4,9 @@ sluice_library(control
   PRIVATE sluice_control_protos ${CMAKE_DL_LIBS})
 find_package(re2 CONFIG REQUIRED)
 target_link_libraries(sluice_control PRIVATE sluice_checkpoint_records sluice_projects_protos re2::re2)
+target_link_libraries(sluice_control PRIVATE
+  sluice_faults_protos google-cloud-cpp::rpc_error_details_protos google-cloud-cpp::rpc_status_protos
+  nlohmann_json::nlohmann_json)
 # Nothing calls into these protos, but the method table and reflection need their descriptors.
 target_link_libraries(sluice_control PRIVATE
   -Wl,--no-as-needed google-cloud-cpp::bigquery_protos -Wl,--as-needed)

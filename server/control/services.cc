@@ -27,7 +27,8 @@ Services::Services(storage::Store& store, const Options& options)
       bigquery_({store, runtime_, options.buffer_time, options.lenient,
                  [this] { runtime_.workers.Post([this] { pubsub_.OnTablesChanged(); }); },
                  options.bucket_dir, options.storage_endpoint}),
-      pubsub_({store, runtime_, bigquery_, bigquery_, options.pull_wait, options.lenient}),
+      pubsub_({store, runtime_, bigquery_, bigquery_, options.pull_wait, options.lenient,
+               &faults_.rules()}),
       config_({store, table_, std::bind_front(OpenCopy, options)},
               [this] { return pubsub_.Projects(); }) {}
 
@@ -45,6 +46,7 @@ absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
   services->config_.Register(services->table_);
   services->projects_.Register(services->table_);
   AddProjectLookups(services->table_, store);
+  services->faults_.Register(services->table_);
   services->AddEmulatorRoutes(options.shut_down);
   return services;
 }

@@ -6,6 +6,7 @@
 #include "server/common/runtime.h"
 #include "server/control/clock_control.h"
 #include "server/control/config/service.h"
+#include "server/control/faults/injector.h"
 #include "server/control/lazy_bigquery.h"
 #include "server/control/projects.h"
 #include "server/pubsub/module.h"
@@ -43,6 +44,7 @@ class Services {
   storage::Store& store_;
   Runtime runtime_;
   ClockControl clock_control_;
+  faults::Injector faults_{runtime_};
   LazyBigQuery bigquery_;
   pubsub::Module pubsub_;
   Projects projects_{store_, runtime_, pubsub_, bigquery_,

@@ -30,6 +30,7 @@ absl::Status Module::Load() {
   broker_ = std::make_unique<Broker>(options_.store, options_.runtime, *schemas_, options_.lenient);
   pusher_ = std::make_unique<Pusher>(options_.store);
   exports_ = std::make_unique<TableExports>(*broker_, options_.tables);
+  broker_->faults = options_.faults;
   broker_->make_server_consumer = [this](Subscription& subscription) {
     if (subscription.settings().has_cloud_storage_config())
       return NewBucketExporter(subscription, options_.objects);

@@ -16,6 +16,7 @@ namespace sluice::pubsub {
 
 class Broker;
 class ObjectSink;
+class DeliveryFaults;
 class Pusher;
 class SchemaRegistry;
 class TableExports;
@@ -31,6 +32,7 @@ class Module {
     ObjectSink& objects;
     absl::Duration pull_wait;
     bool lenient;
+    DeliveryFaults* faults = nullptr;
   };
 
   explicit Module(const Options& options);

@@ -1,5 +1,7 @@
 #include "server/transport/call.h"
 
+#include "server/transport/latencies.h"
+
 namespace sluice::transport {
 
 void Cancellable::OnCancel(absl::AnyInvocable<void()> callback) {
@@ -21,6 +23,17 @@ void Cancellable::Cancel() {
     callback = std::exchange(on_cancel_, nullptr);
   }
   if (callback) callback();
+}
+
+void Stopwatch::Start(Latencies& latencies) {
+  start_ = std::chrono::steady_clock::now();
+  latencies_.store(&latencies, std::memory_order_release);
+}
+
+void Stopwatch::Stop() {
+  if (Latencies* const latencies = latencies_.exchange(nullptr, std::memory_order_acquire)) {
+    latencies->Record(std::chrono::steady_clock::now() - start_);
+  }
 }
 
 }  // namespace sluice::transport

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -29,8 +31,31 @@ class Cancellable {
   absl::AnyInvocable<void()> on_cancel_;
 };
 
+class Latencies;
+
+// Times calls, one at a time.
+class Stopwatch {
+ public:
+  void Start(Latencies& latencies);
+  // Records the time since Start, unless that has been done.
+  void Stop();
+
+ private:
+  std::atomic<Latencies*> latencies_ = nullptr;
+  std::chrono::steady_clock::time_point start_;
+};
+
+// A call with one reply.
+class Exchange : public Cancellable {
+ public:
+  // False for a call that the server makes to itself.
+  virtual bool from_client() const { return false; }
+
+  Stopwatch stopwatch;  // A transport stops it as it replies.
+};
+
 // One request and one reply, as serialized protobuf messages, over gRPC or REST.
-class UnaryCall : public Cancellable {
+class UnaryCall : public Exchange {
  public:
   virtual std::string_view request() const = 0;
   // Only the first reply counts. A call that is dropped without one answers UNAVAILABLE.
@@ -83,7 +108,7 @@ struct HttpResponse {
 };
 
 // One HTTP/1.1 exchange, for routes that no proto describes.
-class HttpCall : public Cancellable {
+class HttpCall : public Exchange {
  public:
   virtual const HttpRequest& request() const = 0;
   // Only the first reply counts. A call that is dropped without one answers 503.

@@ -61,10 +61,12 @@ class GrpcUnaryCall final : public UnaryCall {
     if (!replied_) Reply(ShuttingDown());
   }
 
+  bool from_client() const override { return true; }
   std::string_view request() const override { return View(request_); }
 
   void Reply(absl::StatusOr<std::string> response) override {
     if (replied_.exchange(true)) return;
+    stopwatch.Stop();
     const grpc::Status status = ToGrpcStatus(response.status(), context_);
     if (response.ok()) response_ = ToBuffer(*std::move(response));
     reactor_.Finish(status);

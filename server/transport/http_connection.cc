@@ -106,10 +106,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (!replied_) Reply(ToHttpResponse(ShuttingDown()));
     }
 
+    bool from_client() const override { return true; }
     const HttpRequest& request() const override { return request_; }
 
     void Reply(HttpResponse response) override {
       if (replied_.exchange(true)) return;
+      stopwatch.Stop();
       if (log::Enabled(log::Level::kDebug)) {
         log::Debug(absl::StrCat(request_.method, " ", request_.path, " ", response.status));
       }

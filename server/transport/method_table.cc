@@ -84,6 +84,10 @@ void MethodTable::AddRestRoute(std::string_view method, std::string_view http_me
           });
 }
 
+void MethodTable::WrapRoutes(const std::function<HttpHandler(HttpHandler)>& wrap) {
+  for (HttpRoute& route : routes_) route.handler = wrap(std::move(route.handler));
+}
+
 void MethodTable::Route(std::shared_ptr<HttpCall> call) const {
   const HttpRequest& request = call->request();
   for (const HttpRoute& route : routes_) {

@@ -89,6 +89,9 @@ class MethodTable {
   void AddRestRoute(std::string_view method, std::string_view http_method, std::string_view pattern,
                     std::string_view body);
 
+  // Replaces the handler of every route so far with what `wrap` makes of it.
+  void WrapRoutes(const std::function<HttpHandler(HttpHandler)>& wrap);
+
   const std::map<std::string, Method, std::less<>>& methods() const { return methods_; }
   const Method& method(std::string_view name) const;
 

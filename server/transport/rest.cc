@@ -120,10 +120,12 @@ class RestCall final : public UnaryCall {
   RestCall(std::shared_ptr<HttpCall> http, std::string request, const Descriptor* response_type)
       : http_(std::move(http)), request_(std::move(request)), response_type_(response_type) {}
 
+  bool from_client() const override { return http_->from_client(); }
   std::string_view request() const override { return request_; }
 
   void Reply(absl::StatusOr<std::string> response) override {
     absl::StatusOr<std::string> json = ToJson(response_type_, std::move(response));
+    stopwatch.Stop();
     http_->Reply(json.ok() ? HttpResponse{200, *std::move(json)} : ToHttpResponse(json.status()));
   }
 

@@ -17,6 +17,9 @@ class Consumer {
  public:
   virtual ~Consumer() = default;
 
+  // What fault rules call its kind of delivery; empty if they do not apply.
+  virtual std::string_view method() const { return ""; }
+
   // These two are called under the broker's lock.
   // What it can take now, if anything.
   virtual std::optional<Demand> Want() = 0;

@@ -1,5 +1,6 @@
 #include "server/pubsub/delivery/pull.h"
 
+#include "server/pubsub/delivery/disturbance.h"
 #include "server/pubsub/limits.h"
 #include "server/pubsub/resources/subscription.h"
 #include "server/transport/method_table.h"
@@ -23,6 +24,8 @@ class WaitingPull final : public Consumer, public std::enable_shared_from_this<W
 
   bool gone() const { return !attached(); }
 
+  std::string_view method() const override { return "Pull"; }
+
   std::optional<Demand> Want() override {
     return Demand{.messages = max_messages_,
                   .response_bytes = kResponseBytes,
@@ -41,6 +44,7 @@ class WaitingPull final : public Consumer, public std::enable_shared_from_this<W
   }
 
   void Deliver(DeliveryBatch batch) override {
+    MaybeDuplicate(*subscription_, *this, batch);
     call_->Reply(SerializeDeliveries(subscription_->id(), batch));
     Leave();
   }

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "server/pubsub/delivery/acks.h"
+#include "server/pubsub/delivery/disturbance.h"
 #include "server/pubsub/delivery/pull.h"
 #include "server/pubsub/limits.h"
 #include "server/pubsub/resources/subscription.h"
@@ -63,6 +64,8 @@ class PullStream final : public Consumer,
 
   void OnClosed() override { Leave(); }
 
+  std::string_view method() const override { return "StreamingPull"; }
+
   std::optional<Demand> Want() override {
     const int64_t messages = max_messages_ - outstanding().messages;
     const int64_t bytes = max_bytes_ - outstanding().bytes;
@@ -73,6 +76,7 @@ class PullStream final : public Consumer,
   }
 
   void Deliver(DeliveryBatch batch) override {
+    MaybeDuplicate(*subscription_, *this, batch);
     std::string response = SerializeDeliveries(subscription_->id(), batch);
     response += properties_;
     const std::lock_guard in_order(writing_);

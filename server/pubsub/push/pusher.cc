@@ -1,5 +1,6 @@
 #include "server/pubsub/push/pusher.h"
 
+#include "server/pubsub/delivery/disturbance.h"
 #include "server/pubsub/push/pace.h"
 #include "server/pubsub/push/push_format.h"
 #include "server/pubsub/resources/subscription.h"
@@ -26,6 +27,8 @@ class PushConsumer final : public Consumer, public std::enable_shared_from_this<
         sender_(sender) {}
 
   bool gone() const { return !attached(); }
+
+  std::string_view method() const override { return DeliveryFaults::kPush; }
 
   std::optional<Demand> Want() override {
     const Demand demand = {.messages = pace_.window() - outstanding().messages,
@@ -101,6 +104,7 @@ class PushConsumer final : public Consumer, public std::enable_shared_from_this<
     Backlog& backlog = subscription_->backlog();
     if (acked) {
       pace_.OnAck();
+      if (MaybeRepeat(*subscription_, *this, id)) return;
       const absl::Status stored = backlog.Acknowledge({id}, *now).status();
       if (!stored.ok()) subscription_->Warn(stored.message());
       return;

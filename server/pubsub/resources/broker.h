@@ -16,6 +16,7 @@
 namespace sluice::pubsub {
 
 class Consumer;
+class DeliveryFaults;
 class SchemaRegistry;
 class Snapshot;
 class Subscription;
@@ -63,6 +64,7 @@ class Broker {
   const Rules rules;
   // Makes the consumer of a push or export subscription. Set before Load.
   std::function<std::shared_ptr<Consumer>(Subscription&)> make_server_consumer;
+  DeliveryFaults* faults = nullptr;  // Also set before Load, if at all.
 
   RecordCache records;
   Directory<Topic> topics{"topics"};

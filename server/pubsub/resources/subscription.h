@@ -78,6 +78,8 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   bool MarkWoken() { return !std::exchange(woken_, true); }
   void Serve();
 
+  RangeSet repeated;  // The unacked messages that a fault rule has had delivered again.
+
  private:
   absl::Status Open();
   absl::Status Save(stored::Subscription record, storage::Batch batch = {});

@@ -1,6 +1,7 @@
 #include "server/common/log.h"
 #include "server/common/proto_time.h"
 #include "server/pubsub/delivery/dead_letters.h"
+#include "server/pubsub/delivery/disturbance.h"
 #include "server/pubsub/delivery/transforms.h"
 #include "server/pubsub/resources/subscription.h"
 
@@ -178,7 +179,8 @@ absl::Status Subscription::Dispatch(absl::Time now) {
     const std::shared_ptr<Consumer> consumer = *place;
     const std::optional<Demand> demand = consumer->busy_ ? std::nullopt : consumer->Want();
     if (!demand) continue;
-    absl::StatusOr<Backlog::Lot> lot = backlog_->Take(consumer->holder_, *demand, now);
+    absl::StatusOr<Backlog::Lot> lot =
+        TakeMaybeShuffled(*this, *consumer, consumer->holder_, *demand, now);
     status = lot.status();
     if (!lot.ok()) break;
     cut_short = lot->cut_short;
