@@ -15,6 +15,7 @@ find_package(spdlog CONFIG REQUIRED)
 add_subdirectory(proto)
 add_subdirectory(storage)
 add_subdirectory(server)
+add_subdirectory(client)
 add_subdirectory(tests EXCLUDE_FROM_ALL)
 
 include(cmake/Install.cmake)

@@ -1,12 +1,12 @@
 #include "server/control/faults/errors.h"
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <google/rpc/error_details.pb.h>
 #include <google/rpc/status.pb.h>
 #include <nlohmann/json.hpp>
 
+#include "server/common/project_number.h"
 #include "server/common/wire.h"
 #include "server/transport/errors.h"
 
@@ -39,12 +39,13 @@ absl::Status PubSubQuotaExhausted(std::string_view method, std::string_view proj
   info.set_domain("googleapis.com");
   auto& metadata = *info.mutable_metadata();
   metadata["service"] = kService;
-  metadata["consumer"] = absl::StrCat("projects/", project);
+  metadata["consumer"] = "projects/" + ProjectNumber(project);
   metadata["quota_metric"] = absl::StrCat(kService, "/", quota.metric);
   metadata["quota_limit"] = absl::StrCat(quota.metric, "PerMinutePerProject");
-  const std::string usual = absl::StrCat("Quota exceeded for quota metric '", quota.title,
-                                         "' and limit '", quota.title, " per minute' of service '",
-                                         kService, "' for consumer 'project:", project, "'.");
+  const std::string usual =
+      absl::StrCat("Quota exceeded for quota metric '", quota.title, "' and limit '", quota.title,
+                   " per minute' of service '", kService,
+                   "' for consumer 'project_number:", ProjectNumber(project), "'.");
   return WithDetail(absl::ResourceExhaustedError(message.empty() ? usual : message), info);
 }
 
@@ -84,7 +85,7 @@ std::string_view BigQueryReasonOf(absl::StatusCode code) {
 absl::Status QuotaExhausted(const ApiMethod& method, std::string_view resource,
                             std::string_view message) {
   const std::vector<std::string_view> parts = absl::StrSplit(resource, absl::MaxSplits('/', 2));
-  const std::string project = absl::CHexEscape(parts.size() > 1 ? parts[1].substr(0, 100) : "");
+  const std::string_view project = parts.size() > 1 ? parts[1] : "";
   if (!absl::StrContains(method.full_name, "bigquery.")) {
     return PubSubQuotaExhausted(method.name, project, message);
   }

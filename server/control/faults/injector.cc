@@ -105,8 +105,9 @@ void Injector::AddService(transport::MethodTable& table) {
 
 transport::UnaryHandler Injector::Guard(ApiMethod& method, transport::UnaryHandler handler) {
   return [this, &method, handler = std::move(handler)](std::shared_ptr<UnaryCall> call) {
+    if (!call->from_client()) return handler(std::move(call));
     call->stopwatch.Start(method.latencies);
-    if (!rules_.any() || !call->from_client()) return handler(std::move(call));
+    if (!rules_.any()) return handler(std::move(call));
     const Verdict verdict = rules_.Judge(method, Resolve(method, call->request()));
     absl::StatusOr<std::string> failure;
     if (!verdict.error.ok()) failure = verdict.error;
