@@ -8,3 +8,8 @@ foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/testing examples/testing)
+target_compile_options(readings_test PRIVATE -O0)
+set_target_properties(readings_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(tests readings_test)

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "row.pb.h"
+#include "sluice/testing.h"
 #include "tests/clients/cpp/connect.h"
-#include "tests/clients/cpp/server.h"
 
 namespace sluice::test {
 namespace {
@@ -58,11 +58,11 @@ class Connection {
       call_;
 };
 
-class BigQueryTest : public testing::Test {
+class BigQueryTest : public client::ServerTest {
  protected:
   BigQueryTest() {
-    server_.Call("/bigquery/v2/projects/cpp/datasets",
-                 R"({"datasetReference": {"datasetId": "data"}})");
+    server().Call("POST", "/bigquery/v2/projects/cpp/datasets",
+                  R"({"datasetReference": {"datasetId": "data"}})");
     table_ = CreateTable("flights");
   }
 
@@ -75,12 +75,12 @@ class BigQueryTest : public testing::Test {
         {"name": "legs", "type": "RECORD", "mode": "REPEATED",
          "fields": [{"name": "airport", "type": "STRING"}]}]}})");
     table["tableReference"] = {{"projectId", "cpp"}, {"datasetId", "data"}, {"tableId", id}};
-    server_.Call("/bigquery/v2/projects/cpp/datasets/data/tables", table.dump());
+    server().Call("POST", "/bigquery/v2/projects/cpp/datasets/data/tables", table.dump());
     return "projects/cpp/datasets/data/tables/" + id;
   }
 
   json Get(const std::string& path) const {
-    return json::parse(server_.Call("/bigquery/v2/" + path));
+    return json::parse(server().Call("GET", "/bigquery/v2/" + path));
   }
 
   std::vector<int> Ids(const std::string& table) const {
@@ -97,9 +97,8 @@ class BigQueryTest : public testing::Test {
     return client_.CreateWriteStream(table_, stream).value().name();
   }
 
-  Server server_;
   storage::BigQueryWriteClient client_{
-      storage::MakeBigQueryWriteConnection(SluiceOptions(server_.address()))};
+      storage::MakeBigQueryWriteConnection(SluiceOptions(server().address()))};
   std::string table_;
 };
 
@@ -111,7 +110,7 @@ TEST_F(BigQueryTest, NestedRowsPassThroughTheBuffer) {
       json::parse(R"([{"f": [{"v": "1"}, {"v": null}, {"v": [{"v": {"f": [{"v": "SFO"}]}}]}]}])");
   EXPECT_EQ(Get(table_ + "/data")["rows"], expected);
   EXPECT_EQ(Get(table_)["streamingBuffer"]["estimatedRows"], "1");
-  server_.Advance(30);
+  server().AdvanceClock(std::chrono::seconds(30));
   EXPECT_EQ(Get(table_ + "/data")["rows"], expected);
   EXPECT_EQ(Get(table_)["numRows"], "1");
 }
@@ -119,7 +118,7 @@ TEST_F(BigQueryTest, NestedRowsPassThroughTheBuffer) {
 TEST_F(BigQueryTest, OffsetsSurviveACrash) {
   const std::string stream = CreateStream(v1::WriteStream::COMMITTED);
   Connection(client_).Append(stream, Numbered({0, 1}), 0);
-  server_.Restart();
+  server().Restart();
   ASSERT_TRUE(client_.GetWriteStream(stream).ok());
 
   Connection connection(client_);

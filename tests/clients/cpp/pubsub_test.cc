@@ -11,8 +11,8 @@
 #include <google/cloud/pubsub/subscriber.h>
 #include <google/protobuf/text_format.h>
 
+#include "sluice/testing.h"
 #include "tests/clients/cpp/connect.h"
-#include "tests/clients/cpp/server.h"
 
 namespace sluice::test {
 namespace {
@@ -81,7 +81,7 @@ class Inbox {
   google::cloud::future<google::cloud::Status> session_;
 };
 
-class PubSubTest : public testing::Test {
+class PubSubTest : public client::ServerTest {
  protected:
   // Creates the topic and its subscription, with settings in protobuf's text format.
   void Create(const std::string& subscription_settings = "",
@@ -112,8 +112,7 @@ class PubSubTest : public testing::Test {
     return publisher_.Publish(std::move(message).Build()).get();
   }
 
-  Server server_;
-  const Options options_ = SluiceOptions(server_.address());
+  const Options options_ = SluiceOptions(server().address());
   const pubsub::Topic topic_{"cpp", "orders"};
   const pubsub::Subscription subscription_{"cpp", "billing"};
   admin::TopicAdminClient topics_{admin::MakeTopicAdminConnection(options_)};
@@ -129,7 +128,7 @@ TEST_F(PubSubTest, ResourcesAreUpdatedListedAndDeleted) {
   const auto mask = Parse<google::protobuf::FieldMask>("paths: 'ack_deadline_seconds'");
   subscriptions_.UpdateSubscription(subscription, mask).value();
   EXPECT_TRUE(topics_.DeleteTopic(topic_.FullName()).ok());
-  server_.Restart();
+  server().Restart();
 
   subscription = subscriptions_.ListSubscriptions("projects/cpp").begin()->value();
   EXPECT_EQ(subscription.ack_deadline_seconds(), 30);
@@ -169,7 +168,7 @@ TEST_F(PubSubTest, AMessageReturnsAfterANackAndACrash) {
   inbox.Take().handler.nack().get();
   const Inbox::Delivery held = inbox.Take();
   EXPECT_EQ(held.message.message_id(), id);
-  server_.Restart();
+  server().Restart();
   EXPECT_EQ(inbox.Take().message.message_id(), id);
 }
 
@@ -194,7 +193,7 @@ TEST_F(PubSubTest, AnExactlyOnceAckIsConfirmedOrRefused) {
   Publish(Message("a")).value();
   Inbox inbox(Subscriber());
   Inbox::Delivery lapsed = inbox.Take();
-  server_.Advance(601);
+  server().AdvanceClock(std::chrono::seconds(601));
   EXPECT_EQ(inbox.TakeAndAck().data(), "a");
   EXPECT_EQ(std::move(lapsed.handler).ack().get().code(), StatusCode::kInvalidArgument);
 }

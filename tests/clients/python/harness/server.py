@@ -149,6 +149,13 @@ class Server:
             raise RuntimeError(f"{method} {path} gave {response.status}: {response.body!r}")
         return response.json
 
+    def fault(self, **rule: Any) -> str:
+        """Adds a fault rule and returns its id."""
+        return str(self.call("POST", "/sluice/v1/faults", rule)["id"])
+
+    def faults(self) -> list[dict[str, Any]]:
+        return list(self.call("GET", "/sluice/v1/faults").get("faults", []))
+
     def now(self) -> datetime:
         return datetime.fromisoformat(self.call("GET", "/sluice/v1/clock")["now"])
 
