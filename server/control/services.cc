@@ -70,6 +70,8 @@ void Services::AddEmulatorRoutes(std::function<void()> shut_down) {
                  });
 }
 
-void Services::OnReset(const ProjectScope& /*project*/) {}
+void Services::OnReset(const ProjectScope& project) {
+  faults_.rules().Clear(project.all() ? "" : "projects/" + project.id);
+}
 
 }  // namespace sluice::control

@@ -206,6 +206,13 @@ def test_rules_are_listed_and_cleared_by_id_or_project(server):
     assert server.faults() == []
 
 
+def test_a_project_reset_clears_its_rules_alone(server):
+    for resource in ["projects/a", "projects/a/topics/abc", "projects/ab", ""]:
+        server.fault(resource=resource, code="INTERNAL")
+    server.call("POST", "/sluice/v1/projects/a:reset")
+    assert [rule.get("resource") for rule in server.faults()] == ["projects/ab", None]
+
+
 def test_a_method_has_several_spellings(server):
     for method in ["publish", "/google.pubsub.v1.Publisher/Publish", "insertAll", "jobs.query"]:
         server.fault(method=method, code="INTERNAL")
