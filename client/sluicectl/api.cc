@@ -50,9 +50,9 @@ std::string Text(const Json& object, const std::string& field, std::string_view 
   return found->is_string() ? found->get<std::string>() : found->dump();
 }
 
-const Json& Items(const Json& object, const std::string& field) {
+const Json& Items(const Json& object, std::string_view field) {
   static const Json none = Json::array();
-  const auto found = object.find(field);
+  const auto found = object.find(std::string(field));
   return found == object.end() ? none : *found;
 }
 
@@ -78,7 +78,8 @@ std::string ProjectOf(const Context& context, std::string_view fallback) {
   std::set<std::string> projects;
   for (const char* collection : {"topics", "subscriptions", "tables"}) {
     for (const std::string& name : NamesIn(status, collection)) {
-      projects.insert(std::vector<std::string>(absl::StrSplit(name, '/')).at(1));
+      const std::vector<std::string> parts = absl::StrSplit(name, '/');
+      projects.insert(parts.at(1));
     }
   }
   if (projects.size() == 1) return *projects.begin();

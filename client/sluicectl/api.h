@@ -21,7 +21,7 @@ std::string ScopeQuery(const Context& context);
 
 // A field as text, and a field that is a list or a map. Protobuf's JSON leaves out what is empty.
 std::string Text(const Json& object, const std::string& field, std::string_view absent = "");
-const Json& Items(const Json& object, const std::string& field);
+const Json& Items(const Json& object, std::string_view field);
 absl::Time TimeOf(const Json& object, const std::string& field);
 
 // In ASCII, so that it too is safe on a terminal.
