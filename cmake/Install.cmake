@@ -1,7 +1,11 @@
 # What `cmake --install` writes. Third-party libraries stay where the build found them.
+include(CMakePackageConfigHelpers)
+
 set(library_folder lib/sluice)
+set(package_folder lib/cmake/Sluice)
 
 # Installs the programs and libraries of `folder` and below, less those left out of the default build.
+# Those with an EXPORT_NAME are what find_package(Sluice) gives.
 function(sluice_install_targets folder)
   get_directory_property(excluded DIRECTORY ${folder} EXCLUDE_FROM_ALL)
   if(excluded)
@@ -19,8 +23,13 @@ function(sluice_install_targets folder)
       set(libraries $ORIGIN/../${library_folder})
     endif()
     set_target_properties(${target} PROPERTIES INSTALL_RPATH ${libraries} INSTALL_RPATH_USE_LINK_PATH ON)
-    install(TARGETS ${target} RUNTIME DESTINATION bin
-            LIBRARY DESTINATION ${library_folder} ARCHIVE DESTINATION ${library_folder})
+    get_target_property(public ${target} EXPORT_NAME)
+    set(export "")
+    if(public)
+      set(export EXPORT SluiceTargets)
+    endif()
+    install(TARGETS ${target} ${export} RUNTIME DESTINATION bin LIBRARY DESTINATION ${library_folder}
+            ARCHIVE DESTINATION ${library_folder} INCLUDES DESTINATION include)
   endforeach()
   get_directory_property(subfolders DIRECTORY ${folder} SUBDIRECTORIES)
   foreach(subfolder IN LISTS subfolders)
@@ -30,4 +39,11 @@ endfunction()
 
 sluice_install_targets(${PROJECT_SOURCE_DIR})
 install(FILES LICENSE DESTINATION share/licenses/sluice)
-install(DIRECTORY proto/sluice/v1 DESTINATION include/sluice)
+install(DIRECTORY client/include/sluice/ proto/sluice/v1 DESTINATION include/sluice)
+
+install(EXPORT SluiceTargets NAMESPACE Sluice:: DESTINATION ${package_folder})
+configure_package_config_file(cmake/SluiceConfig.cmake.in SluiceConfig.cmake
+                              INSTALL_DESTINATION ${package_folder})
+write_basic_package_version_file(SluiceConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/SluiceConfig.cmake ${PROJECT_BINARY_DIR}/SluiceConfigVersion.cmake
+        DESTINATION ${package_folder})
