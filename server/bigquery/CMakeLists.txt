@@ -6,4 +6,5 @@ find_package(ZLIB REQUIRED)
 sluice_library(bigquery
   PUBLIC sluice_common sluice_storage sluice_transport sluice_values sluice_sql sluice_bigquery_protos
          google-cloud-cpp::bigquery_protos Arrow::arrow_shared nlohmann_json::nlohmann_json
-  PRIVATE sluice_iam absl::random_random Parquet::parquet_shared simdjson::simdjson ZLIB::ZLIB)
+  PRIVATE sluice_iam sluice_inspection_protos
+          absl::random_random Parquet::parquet_shared simdjson::simdjson ZLIB::ZLIB)

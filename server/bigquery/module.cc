@@ -3,6 +3,7 @@
 #include "server/bigquery/catalog/catalog.h"
 #include "server/bigquery/errors.h"
 #include "server/bigquery/files/bucket_sink.h"
+#include "server/bigquery/inspection.h"
 #include "server/bigquery/rest/routes.h"
 #include "server/bigquery/rpc/read_service.h"
 #include "server/bigquery/rpc/write_service.h"
@@ -80,6 +81,13 @@ class Service final : public Module {
 
   pubsub::TableSink& table_sink() override { return sink_; }
   pubsub::ObjectSink& object_sink() override { return bucket_sink_; }
+
+  absl::Status AddStatus(std::string_view project_id, ::sluice::v1::ServerStatus& status) override {
+    return bigquery::AddStatus(catalog_, project_id, status);
+  }
+  absl::Status InspectTable(std::string_view path, ::sluice::v1::TableStatus& status) override {
+    return bigquery::InspectTable(catalog_, path, status);
+  }
 
  private:
   Catalog catalog_;

@@ -15,6 +15,11 @@
 #include "server/transport/method_table.h"
 #include "storage/archive.h"
 
+namespace sluice::v1 {
+class ServerStatus;
+class TableStatus;
+}  // namespace sluice::v1
+
 // The BigQuery service lives in a shared library that is loaded on first use, because Arrow is slow
 // to load. This header is all that the rest of the server knows of it.
 namespace sluice::bigquery {
@@ -52,6 +57,11 @@ class Module {
 
   virtual pubsub::TableSink& table_sink() = 0;
   virtual pubsub::ObjectSink& object_sink() = 0;
+
+  // See inspection.h.
+  virtual absl::Status AddStatus(std::string_view project_id,
+                                 ::sluice::v1::ServerStatus& status) = 0;
+  virtual absl::Status InspectTable(std::string_view path, ::sluice::v1::TableStatus& status) = 0;
 };
 
 using ModuleOrError = absl::StatusOr<std::unique_ptr<Module>>;

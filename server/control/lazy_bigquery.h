@@ -25,6 +25,8 @@ class LazyBigQuery final : public pubsub::TableSink, public pubsub::ObjectSink {
                             storage::Holdings& holdings);
   absl::Status Extract(const ProjectScope& project);
   absl::StatusOr<int64_t> CheckRows(std::string_view table, int64_t wanted, const Waker& waker);
+  // Null until it has been loaded, when there can be no tables.
+  bigquery::Module* if_loaded() const { return loaded_ ? module_.get() : nullptr; }
 
   absl::StatusOr<std::unique_ptr<Append>> Begin(std::string_view project, std::string_view dataset,
                                                 std::string_view table,

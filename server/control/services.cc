@@ -46,6 +46,7 @@ absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
   services->config_.Register(services->table_);
   services->projects_.Register(services->table_);
   AddProjectLookups(services->table_, store);
+  services->inspection_.Register(services->table_);
   services->faults_.Register(services->table_);
   services->AddEmulatorRoutes(options.shut_down);
   return services;

@@ -7,6 +7,7 @@
 #include "server/control/clock_control.h"
 #include "server/control/config/service.h"
 #include "server/control/faults/injector.h"
+#include "server/control/inspection.h"
 #include "server/control/lazy_bigquery.h"
 #include "server/control/projects.h"
 #include "server/pubsub/module.h"
@@ -49,6 +50,7 @@ class Services {
   pubsub::Module pubsub_;
   Projects projects_{store_, runtime_, pubsub_, bigquery_,
                      std::bind_front(&Services::OnReset, this)};
+  Inspection inspection_{runtime_, pubsub_, bigquery_};
   transport::MethodTable table_;
   config::Service config_;  // Last, because its thread calls the rest.
 };

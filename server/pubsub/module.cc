@@ -4,6 +4,7 @@
 #include "server/pubsub/export/bucket_export.h"
 #include "server/pubsub/export/table_export.h"
 #include "server/pubsub/iam/iam_service.h"
+#include "server/pubsub/inspection/inspection.h"
 #include "server/pubsub/push/pusher.h"
 #include "server/pubsub/resources/project.h"
 #include "server/pubsub/resources/snapshot.h"
@@ -88,6 +89,14 @@ std::set<std::string> Module::Projects() {
   for (const auto& [name, topic] : broker_->topics.entries) ids.emplace(ProjectId(name));
   for (const auto& [name, entry] : broker_->subscriptions.entries) ids.emplace(ProjectId(name));
   return ids;
+}
+
+absl::Status Module::AddStatus(std::string_view project_id, ::sluice::v1::ServerStatus& status) {
+  return pubsub::AddStatus(*broker_, project_id, status);
+}
+
+void Module::RegisterInspection(transport::MethodTable& table) {
+  pubsub::RegisterInspection(table, *broker_);
 }
 
 absl::StatusOr<uint64_t> Module::FindResourceId(std::string_view name) {

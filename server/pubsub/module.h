@@ -12,6 +12,10 @@
 #include "server/transport/method_table.h"
 #include "storage/archive.h"
 
+namespace sluice::v1 {
+class ServerStatus;
+}
+
 namespace sluice::pubsub {
 
 class Broker;
@@ -54,6 +58,10 @@ class Module {
   void OnTablesChanged();
   // The ids of the projects that have a schema, a topic or a subscription.
   std::set<std::string> Projects();
+
+  // See inspection/inspection.h.
+  absl::Status AddStatus(std::string_view project_id, ::sluice::v1::ServerStatus& status);
+  void RegisterInspection(transport::MethodTable& table);
 
  private:
   absl::StatusOr<uint64_t> FindResourceId(std::string_view name);

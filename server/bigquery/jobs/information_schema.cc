@@ -123,12 +123,7 @@ Lines MaterializedViews(const Subject& subject) {
 
 Value PartitionId(const Partitioning& partitioning, Partition partition) {
   if (partitioning.unit == Partitioning::Unit::kNone) return {};
-  if (partition >= kUnpartitioned)
-    return partition == kUnpartitioned ? "__UNPARTITIONED__" : "__NULL__";
-  if (!partitioning.by_time()) return absl::StrCat(partition);
-  const size_t length = 12 - 2 * static_cast<size_t>(partitioning.unit);
-  return absl::FormatTime("%E4Y%m%d%H", absl::FromUnixMicros(partition), absl::UTCTimeZone())
-      .substr(0, length);
+  return partitioning.IdOf(partition);
 }
 
 Lines Partitions(const Subject& subject) {

@@ -53,6 +53,14 @@ std::optional<Partition> Partitioning::Parse(std::string_view decorator) const {
   return *days * kMicrosPerDay + hour * kMicrosPerHour;
 }
 
+std::string Partitioning::IdOf(Partition partition) const {
+  if (partition == kUnpartitioned) return "__UNPARTITIONED__";
+  if (partition == kNullPartition) return "__NULL__";
+  if (!by_time()) return absl::StrCat(partition);
+  return absl::FormatTime("%E4Y%m%d%H", absl::FromUnixMicros(partition), absl::UTCTimeZone())
+      .substr(0, DecoratorDigits(unit));
+}
+
 absl::StatusOr<std::optional<Partition>> Partitioning::Resolve(const TableName& name) const {
   if (!name.decorator) return std::nullopt;
   if (const auto partition = Parse(*name.decorator)) return partition;

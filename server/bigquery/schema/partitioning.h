@@ -34,6 +34,8 @@ struct Partitioning {
   Partition PartitionOf(int64_t value) const;
   // Reads what follows the '$' of a decorator, such as 20250601 or __NULL__.
   std::optional<Partition> Parse(std::string_view decorator) const;
+  // The reverse of Parse.
+  std::string IdOf(Partition partition) const;
   // The partition that a name's decorator stands for, if it has one.
   absl::StatusOr<std::optional<Partition>> Resolve(const TableName& name) const;
   absl::Time ExpiryOf(Partition partition) const;

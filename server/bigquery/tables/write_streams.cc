@@ -159,6 +159,20 @@ absl::StatusOr<Record> GetStream(Table& table, uint64_t id) {
   return Read(table, id, table.environment().runtime.clock.Now());
 }
 
+absl::StatusOr<std::deque<WriteStream>> ListStreams(const View& view, absl::Time now, size_t most) {
+  std::deque<WriteStream> streams;
+  RETURN_IF_ERROR(
+      view.store->ForEach(keys::Streams(view.table_id).All(),
+                          [&](std::string_view key, std::string_view value) -> absl::Status {
+                            ASSIGN_OR_RETURN(Record stream, storage::ParseRecord<Record>(value));
+                            if (ExpiryOf(stream) > now)
+                              streams.push_back({keys::Key::NumberAt(key, 1), std::move(stream)});
+                            if (streams.size() > most) streams.pop_front();
+                            return absl::OkStatus();
+                          }));
+  return streams;
+}
+
 absl::StatusOr<int64_t> AppendToStream(Table& table, uint64_t id, std::optional<int64_t> offset,
                                        NewRows rows) {
   const auto append = [&](Record& stream, Table::Transaction& transaction, storage::Batch& batch) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -32,6 +33,8 @@ struct WriteStream {
 absl::StatusOr<WriteStream> CreateStream(Table& table, stored::WriteStream::Type type,
                                          std::optional<Partition> partition);
 absl::StatusOr<stored::WriteStream> GetStream(Table& table, uint64_t id);
+// The newest that have not expired, oldest first.
+absl::StatusOr<std::deque<WriteStream>> ListStreams(const View& view, absl::Time now, size_t most);
 
 // Returns the offset of the first row.
 absl::StatusOr<int64_t> AppendToStream(Table& table, uint64_t id, std::optional<int64_t> offset,

@@ -34,6 +34,7 @@ struct Forwarding {
     if (!now.ok()) return;
     Backlog& backlog = subscription->backlog();
     std::vector<AckId> accepted;
+    std::vector<size_t> accepted_indices;
     std::vector<TopicLog::Entry> entries;
     absl::Status failure;
     for (size_t i = 0; i < letters.size(); ++i) {
@@ -41,20 +42,29 @@ struct Forwarding {
       failure.Update(letters[i].status());
       if (!letters[i].ok() || !backlog.IsCurrent(delivery.id)) continue;
       accepted.push_back(delivery.id);
+      accepted_indices.push_back(i);
       if (letters[i]->has_value())
         entries.push_back({**letters[i], delivery.record->ordering_key()});
     }
     failure.Update(backlog.DropWith(accepted, [&](storage::Batch acks) {
       if (topic->deleted()) return absl::NotFoundError("It has been deleted.");
-      return topic->Append(entries, entries.size(), std::move(acks)).status();
+      ASSIGN_OR_RETURN(uint64_t new_id, topic->Append(entries, entries.size(), std::move(acks)));
+      for (const size_t i : accepted_indices) {
+        const Delivery& delivery = batch.deliveries[i];
+        subscription->history().SetDeadLettered(delivery.id.position, delivery.attempt,
+                                                topic->name(), *letters[i] ? new_id++ : 0);
+      }
+      return absl::OkStatus();
     }));
     if (!failure.ok()) Reprieve(*subscription, batch, failure, *now);
   }
 
   static void Reprieve(Subscription& subscription, const DeliveryBatch& batch,
                        const absl::Status& cause, absl::Time now) {
-    subscription.Warn(
-        absl::StrCat("the dead-letter topic did not take a message: ", cause.message()));
+    const std::string problem =
+        absl::StrCat("the dead-letter topic did not take a message: ", cause.message());
+    subscription.Warn(problem, FailureLog::Quotes::kData);
+    for (const AckId id : batch.ids()) subscription.Remember(id, problem);
     // A client paces its own nacks, but transforms and exports would fail again at once.
     const bool paced =
         subscription.is_pull() && subscription.settings().message_transforms().empty();

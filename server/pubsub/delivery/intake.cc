@@ -4,10 +4,11 @@
 
 namespace sluice::pubsub {
 
-absl::StatusOr<Intake> Intake::Of(const Broker& broker, const Topic& topic) {
+absl::StatusOr<Intake> Intake::Of(Broker& broker, Topic& topic) {
   Intake intake;
-  intake.rules_ = &broker.rules;
+  intake.broker_ = &broker;
   intake.transforms_ = topic.transforms();
+  if (intake.transforms_ != nullptr) intake.topic_ = topic.shared_from_this();
   ASSIGN_OR_RETURN(intake.schema_, topic.Validator());
   return intake;
 }
@@ -15,7 +16,12 @@ absl::StatusOr<Intake> Intake::Of(const Broker& broker, const Topic& topic) {
 absl::StatusOr<std::optional<std::string>> Intake::Process(std::string_view message) const {
   std::optional<std::string> transformed;
   if (transforms_ != nullptr) {
-    ASSIGN_OR_RETURN(transformed, Transform(*transforms_, *rules_, message, {}));
+    auto result = Transform(*transforms_, broker_->rules, message, {});
+    if (!result.ok()) {
+      const Broker::Lock lock(*broker_);
+      topic_->OnTransformFailed(result.status());
+    }
+    ASSIGN_OR_RETURN(transformed, std::move(result));
     if (!transformed || !schema_) return transformed;
     message = *transformed;
   }

@@ -14,7 +14,7 @@ namespace sluice::pubsub {
 // under the broker's lock and used outside it.
 class Intake {
  public:
-  static absl::StatusOr<Intake> Of(const Broker& broker, const Topic& topic);
+  static absl::StatusOr<Intake> Of(Broker& broker, Topic& topic);
 
   bool does_nothing() const { return transforms_ == nullptr && !schema_; }
   bool needs_worker() const { return transforms_ != nullptr; }
@@ -23,7 +23,8 @@ class Intake {
   absl::StatusOr<std::optional<std::string>> Process(std::string_view message) const;
 
  private:
-  const Rules* rules_ = nullptr;
+  Broker* broker_ = nullptr;
+  std::shared_ptr<Topic> topic_;  // Only if it has transforms.
   std::shared_ptr<TransformChain> transforms_;
   std::optional<SchemaValidator> schema_;
 };

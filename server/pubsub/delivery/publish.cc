@@ -44,7 +44,10 @@ class Publication {
     for (const TopicLog::Entry& entry : std::exchange(entries_, {})) {
       ASSIGN_OR_RETURN(std::optional<std::string> message, intake.Process(entry.message));
       dropped_.push_back(!message);
-      if (!message) continue;
+      if (!message) {
+        dropped_entries_.push_back(entry);
+        continue;
+      }
       bytes += std::ssize(*message);
       RETURN_IF_ERROR(limits::Check("transformed_request_size", bytes, 0, kMostProcessedBytes));
       entries_.push_back({rewritten_.emplace_front(*std::move(message)), entry.ordering_key});
@@ -56,6 +59,7 @@ class Publication {
   absl::Status AppendTo(Topic& topic) {
     if (topic.deleted()) return ResourceNotFound(ShortId(topic_name_));
     ASSIGN_OR_RETURN(first_id_, topic.Append(entries_, count_));
+    if (!dropped_entries_.empty()) topic.NoteDropped(dropped_entries_, first_id_ + entries_.size());
     return absl::OkStatus();
   }
 
@@ -82,6 +86,7 @@ class Publication {
   std::vector<TopicLog::Entry> entries_;
   std::forward_list<std::string> rewritten_;
   std::vector<bool> dropped_;  // Empty until Process.
+  std::vector<TopicLog::Entry> dropped_entries_;
   uint64_t first_id_ = 0;
 };
 

@@ -59,6 +59,9 @@ void Settle(Subscription& subscription, Consumer& consumer, const Outcome& outco
   const absl::StatusOr<absl::Time> now = subscription.CatchUp();
   if (now.ok()) {
     Backlog& backlog = subscription.backlog();
+    for (const AckId id : outcome.dropped) {
+      subscription.Remember(id, "", SubscriptionHistory::Note::kDropped);
+    }
     backlog.Drop(outcome.dropped);
     backlog.Release(outcome.untried);
     subscription.Refuse(outcome.failed, "a transform failed", *now);

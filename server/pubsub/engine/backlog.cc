@@ -145,6 +145,7 @@ absl::StatusOr<std::vector<AckId>> Backlog::Acknowledge(std::vector<AckId> ids, 
                              id.delivery < first_delivery_since_load_ && id.position < log_.end();
       if (id.delivery < first_delivery_ || !(leased || forgotten)) continue;
     }
+    if (leased || !acked().Contains(id.position)) ++settled_;
     if (leased && !policy_.exactly_once && HoldEarlyAck(id.position, lease->key())) continue;
     if (leased) EndLease(id.position);
     settled.push_back(id.position);
@@ -184,6 +185,7 @@ absl::Status Backlog::DropWith(std::span<const AckId> ids,
   RETURN_IF_ERROR(write(std::move(batch)));
   ForEachRun(positions, [this](Range run) { acked_.AddStaged(run); });
   Drop(ids);
+  settled_ += std::ssize(positions);
   return absl::OkStatus();
 }
 
@@ -288,7 +290,7 @@ void Backlog::Fail(std::span<const Position> ascending, absl::Time when, Pause p
 }
 
 void Backlog::Retry(Position position, absl::Time when, Pause pause) {
-  const bool counted = policy_.max_attempts > 0 || policy_.max_backoff > absl::ZeroDuration();
+  const bool counted = policy_.counts_failures();
   if (counted || pause.first > absl::ZeroDuration()) {
     Failures::History history = failures_.Of(position);
     if (counted) ++history.count;

@@ -26,6 +26,8 @@ struct DeliveryPolicy {
   absl::Duration min_backoff;
   absl::Duration max_backoff;
   int max_attempts = 0;  // 0 without a dead-letter policy.
+
+  bool counts_failures() const { return max_attempts > 0 || max_backoff > absl::ZeroDuration(); }
 };
 
 // What a consumer can take now.
@@ -44,6 +46,26 @@ struct Demand {
 struct Pause {
   absl::Duration first;
   absl::Duration last;
+};
+
+// Where one message is in a backlog.
+struct Standing {
+  enum Kind {
+    kFilteredOut,
+    kSettled,
+    kAckedEarly,
+    kLeased,
+    kBeingDeadLettered,
+    kBackingOff,
+    kBehindLease,
+    kBehindBackoff,
+    kWaiting,
+  };
+
+  Kind kind = kWaiting;
+  int attempts = 0;                           // So far, where the policy has them counted.
+  absl::Time until = absl::InfiniteFuture();  // The end of a lease or backoff.
+  Position behind = 0;                        // The message of its key that it depends on.
 };
 
 // The lease engine: one subscription's position in its topic's log, and the state of every message
@@ -84,6 +106,10 @@ class Backlog {
   const RangeSet& acked() const { return acked_.all(); }
   // Also what the filter has yet to see, so it reads the whole backlog of a filtered subscription.
   absl::StatusOr<RangeSet> AckedOrFiltered() const;
+  Standing StandingOf(const LogRecord& record, Position position, absl::Time now) const;
+  int64_t leased() const { return static_cast<int64_t>(leases_.size()); }
+  // How many messages Acknowledge and DropWith have taken.
+  int64_t settled() const { return settled_; }
 
   absl::StatusOr<Lot> Take(const std::shared_ptr<Holder>& holder, const Demand& demand,
                            absl::Time now);
@@ -157,6 +183,7 @@ class Backlog {
   LeaseTable leases_;
   OrderingKeys keys_;
 
+  int64_t settled_ = 0;
   Position cursor_ = 0;
   RangeSet redeliveries_;  // Of messages that no ordering key holds.
   BackingOff backing_off_;

@@ -69,6 +69,7 @@ class LeaseTable {
     const auto found = leases_.find(position);
     return found == leases_.end() ? nullptr : &found->second;
   }
+  size_t size() const { return leases_.size(); }
   void Grant(Position position, const Terms& terms, int64_t bytes, OrderingKey* key);
   // These three take a position that is leased.
   void Extend(Position position, absl::Time deadline);

@@ -38,6 +38,10 @@ class OrderingKeys {
   explicit OrderingKeys(const TopicLog& log) : log_(log) {}
 
   OrderingKey& Get(std::string_view name);
+  const OrderingKey* Find(std::string_view name) const {
+    const auto found = keys_.find(name);
+    return found == keys_.end() ? nullptr : &found->second;
+  }
   // Queues messages that come after all those offered before.
   static void Offer(OrderingKey& key, Range positions);
   // Files the key by its present state; one with nothing left is destroyed. Follows every change.

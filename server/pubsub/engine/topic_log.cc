@@ -28,7 +28,8 @@ absl::Status TopicLog::Load() {
 }
 
 absl::Status TopicLog::Append(std::span<const Entry> entries, uint64_t first_message_id,
-                              absl::Time now, storage::Batch batch) {
+                              absl::Time now, storage::Batch batch,
+                              absl::FunctionRef<void(const LogRecord::Pointer&)> on_written) {
   // Searching by time needs times in order, even if the machine's clock was set back.
   const absl::Time publish_time = std::max(now, last_publish_time_);
   absl::InlinedVector<LogRecord::Pointer, 1> records;
@@ -49,6 +50,7 @@ absl::Status TopicLog::Append(std::span<const Entry> entries, uint64_t first_mes
 
   end_ += entries.size();
   last_publish_time_ = publish_time;
+  std::ranges::for_each(records, on_written);
   for (LogRecord::Pointer& record : records) cache_.InsertIfRoom(id_, std::move(record));
   return absl::OkStatus();
 }
@@ -71,6 +73,17 @@ absl::StatusOr<LogRecord::Pointer> TopicLog::Find(Position position, Access acce
     return absl::DataLossError("A stored message is missing.");
   }
   return wanted;
+}
+
+absl::Status TopicLog::ReadStored(Position position,
+                                  absl::FunctionRef<bool(const LogRecord::Pointer&)> visit) const {
+  const auto cursor = store_.Scan(Records().Between(position, UINT64_MAX));
+  while (cursor->Next()) {
+    ASSIGN_OR_RETURN(const LogRecord::Pointer record,
+                     LogRecord::Parse(EndOfRecord(cursor->key()), std::string(cursor->value())));
+    if (!visit(record)) break;
+  }
+  return cursor->status();
 }
 
 absl::StatusOr<absl::Time> TopicLog::PublishTime(Position position) const {

@@ -33,11 +33,17 @@ class TopicLog {
   Position end() const { return end_; }
 
   // Writes `entries`, which get consecutive message ids, together with what `batch` already holds.
-  absl::Status Append(std::span<const Entry> entries, uint64_t first_message_id, absl::Time now,
-                      storage::Batch batch);
+  absl::Status Append(
+      std::span<const Entry> entries, uint64_t first_message_id, absl::Time now,
+      storage::Batch batch,
+      absl::FunctionRef<void(const LogRecord::Pointer&)> on_written = [](const auto&) {});
 
   // The record that holds a position from start() up to end().
   absl::StatusOr<LogRecord::Pointer> Find(Position position, Access access) const;
+  // Visits the records from the one that holds `position` on, until `visit` gives false. It reads
+  // the store alone, so it needs no lock, and it passes over what has been trimmed.
+  absl::Status ReadStored(Position position,
+                          absl::FunctionRef<bool(const LogRecord::Pointer&)> visit) const;
   absl::StatusOr<absl::Time> PublishTime(Position position) const;
   // The first position, from `from` on, that was published at or after `time`; else end().
   absl::StatusOr<Position> FirstSince(absl::Time time, Position from) const;

@@ -110,7 +110,8 @@ class TableExporter final : public Exporter {
           rows.added, [&append](storage::Batch acks) { return append.Commit(std::move(acks)); }));
       RETURN_IF_ERROR(subscription().Use().status());
     }
-    subscription().Refuse(rows.refused, "the table refused a message", now);
+    subscription().Refuse(rows.refused, "the table refused a message", now,
+                          SubscriptionHistory::Note::kRefusedByTable);
     return absl::OkStatus();
   }
 

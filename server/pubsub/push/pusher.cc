@@ -109,8 +109,11 @@ class PushConsumer final : public Consumer, public std::enable_shared_from_this<
       if (!stored.ok()) subscription_->Warn(stored.message());
       return;
     }
-    subscription_->Warn(reply.ok() ? absl::StrCat("the push endpoint answered ", *reply)
-                                   : absl::StrCat("a push failed: ", reply.status().message()));
+    const std::string problem = reply.ok()
+                                    ? absl::StrCat("the push endpoint answered ", *reply)
+                                    : absl::StrCat("a push failed: ", reply.status().message());
+    subscription_->Warn(problem);
+    subscription_->Remember(id, problem);
     backlog.Nack({&id, 1}, *now, {Pace::kShortestPause, Pace::kShortestPause});
     pace_.OnFailure(*now);
     if (pace_.paused_until() > *now) {

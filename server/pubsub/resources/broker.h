@@ -9,6 +9,7 @@
 
 #include "server/common/runtime.h"
 #include "server/pubsub/engine/record_cache.h"
+#include "server/pubsub/inspection/history.h"
 #include "server/pubsub/resources/directory.h"
 #include "server/pubsub/rules.h"
 #include "storage/store.h"
@@ -67,6 +68,7 @@ class Broker {
   DeliveryFaults* faults = nullptr;  // Also set before Load, if at all.
 
   RecordCache records;
+  HistoryBudget history_budget;
   Directory<Topic> topics{"topics"};
   Directory<Subscription> subscriptions{"subscriptions"};
   Directory<Snapshot> snapshots{"snapshots"};

@@ -46,6 +46,8 @@ absl::Status Subscription::Restore(Broker& broker, stored::Subscription record,
   subscription->transforms_ =
       TransformChain::Restore(subscription->settings().message_transforms());
   RETURN_IF_ERROR(subscription->Open());
+  if (subscription->has_backlog())
+    subscription->history_.OnRestore(subscription->backlog().acked());
   subscription->RestartConsumers();
   return absl::OkStatus();
 }
@@ -68,6 +70,7 @@ absl::StatusOr<v1::Subscription> Subscription::Create(Broker& broker, v1::Subscr
   record.set_id(id);
   record.set_topic_id(topic->id());
   record.set_retained_from(topic->log().end());
+  record.set_first_position(topic->log().end());
   *record.mutable_resource() = std::move(settings);
   storage::Batch batch;
   Backlog::StageReset(id, RangeSet::Before(topic->log().end()), batch);
@@ -86,6 +89,7 @@ absl::Status Subscription::Open() {
     ASSIGN_OR_RETURN(DeliveryPolicy policy, PolicyOf(settings()));
     ASSIGN_OR_RETURN(backlog_, Backlog::Load(broker_.store, topic_->log(), id_,
                                              record_.first_delivery(), std::move(policy)));
+    history_.OnOpen(backlog_->floor());
     topic_->subscriptions.emplace(name(), this);
   }
   broker_.subscriptions.entries.emplace(name(), shared_from_this());
@@ -177,6 +181,8 @@ absl::Status Subscription::Seek(const v1::SeekRequest& request) {
   storage::Batch batch;
   Backlog::StageReset(id_, acked, batch);
   RETURN_IF_ERROR(Save(std::move(record), std::move(batch)));
+  history_.OnSeek(backlog_->acked(), acked);
+  history_.settled_by_earlier_backlogs += backlog_->settled();
   return Open();
 }
 
@@ -219,6 +225,8 @@ void Subscription::StageLeavingTopic(storage::Batch& batch) const {
 void Subscription::LeaveTopic(const absl::Status& reason) {
   EndConsumers(reason);
   awaiting_drain_.WakeAll();
+  history_.Clear();
+  history_.settled_by_earlier_backlogs += backlog_->settled();
   backlog_.reset();
   topic_->subscriptions.erase(name());
   std::exchange(topic_, nullptr)->TrimSoon();

@@ -48,6 +48,13 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   Backlog& backlog() const { return *backlog_; }
   const std::shared_ptr<Topic>& topic() const { return topic_; }
 
+  Position first_position() const { return record_.first_position(); }
+  SubscriptionHistory& history() { return history_; }
+  const SubscriptionHistory& history() const { return history_; }
+  const FailureLog& failures() const { return failures_; }
+  // Open streams and waiting pulls.
+  int clients() const { return is_pull() ? static_cast<int>(consumers_.size()) : 0; }
+
   absl::Duration retention() const;
   // The first position that retain_acked_messages keeps at `now`; the log's end if there is none.
   absl::StatusOr<Position> FirstRetainedAcked(absl::Time now) const;
@@ -68,9 +75,13 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   absl::Status CheckDrained(const Waker& waker);
 
   // Nacks messages that failed inside the server, and logs it as `what`.
-  void Refuse(const Refusals& refusals, std::string_view what, absl::Time now);
+  void Refuse(const Refusals& refusals, std::string_view what, absl::Time now,
+              SubscriptionHistory::Note::Kind kind = SubscriptionHistory::Note::kFailed);
   // Logs a failure to deliver, at most once in a while.
-  void Warn(std::string_view problem);
+  void Warn(std::string_view problem, FailureLog::Quotes quotes = FailureLog::Quotes::kNames);
+  // Notes in the history why a delivery came to nothing, unless it is no longer the current one.
+  void Remember(AckId id, std::string_view problem,
+                SubscriptionHistory::Note::Kind kind = SubscriptionHistory::Note::kFailed);
 
   void OnPublished(absl::Time now);
   void OnTopicChanged();
@@ -120,7 +131,8 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   absl::Time retention_due_ = absl::InfinitePast();  // No message expires before this.
   absl::Time timer_due_ = absl::InfiniteFuture();
   Timer timer_;
-  absl::Time quiet_until_ = absl::InfinitePast();
+  SubscriptionHistory history_{broker_.history_budget};
+  FailureLog failures_;
 };
 
 }  // namespace sluice::pubsub

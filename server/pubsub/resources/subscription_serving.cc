@@ -12,9 +12,9 @@ namespace {
 constexpr absl::Duration kActivityPrecision = absl::Minutes(1);
 // The timer lets messages expire in bunches; a call that comes sooner expires them itself.
 constexpr absl::Duration kRetentionSlack = absl::Seconds(1);
-constexpr absl::Duration kWarningInterval = absl::Seconds(10);
 // A filter is run over no more messages than this just to count them.
 constexpr uint64_t kMostFilteredToCount = 10'000;
+constexpr absl::Duration kPauseAfterError = absl::Seconds(10);
 
 absl::Status NotPull() {
   return absl::FailedPreconditionError(
@@ -88,22 +88,27 @@ Pause Subscription::pause_after_failure() const {
   return may_come_back ? kPauseAfterFailure : Pause();
 }
 
-void Subscription::Refuse(const Refusals& refusals, std::string_view what, absl::Time now) {
+void Subscription::Refuse(const Refusals& refusals, std::string_view what, absl::Time now,
+                          SubscriptionHistory::Note::Kind kind) {
   if (refusals.empty()) return;
-  Warn(absl::StrCat(what, ": ", refusals.front().second.message()));
+  Warn(absl::StrCat(what, ": ", refusals.front().second.message()), FailureLog::Quotes::kData);
   const Pause pause = pause_after_failure();
   for (const auto& [id, reason] : refusals) {
+    Remember(id, absl::StrCat(what, ": ", reason.message()), kind);
     // Only an export's dead letters say why.
     const bool exports = settings().has_bigquery_config() || settings().has_cloud_storage_config();
     backlog_->Nack({&id, 1}, now, pause, exports ? Shorten(reason.message()) : "");
   }
 }
 
-void Subscription::Warn(std::string_view problem) {
-  const absl::Time now = broker_.runtime.real_clock.Now();
-  if (now < quiet_until_) return;
-  quiet_until_ = now + kWarningInterval;
-  log::Warning(absl::StrCat(name(), ": ", problem));
+void Subscription::Warn(std::string_view problem, FailureLog::Quotes quotes) {
+  failures_.Report(name(), problem, quotes, broker_.runtime.real_clock.Now());
+}
+
+void Subscription::Remember(AckId id, std::string_view problem,
+                            SubscriptionHistory::Note::Kind kind) {
+  if (!backlog_->IsCurrent(id)) return;
+  history_.Set(Range::Only(id.position), {kind, std::string(Shorten(problem))});
 }
 
 void Subscription::OnPublished(absl::Time now) {
@@ -136,6 +141,7 @@ absl::Status Subscription::Tick(absl::Time now) {
   const TopicLog& log = topic_->log();
   ASSIGN_OR_RETURN(const Position kept,
                    log.FirstYoungerThan(unacked_retention(), now, backlog_->floor()));
+  history_.SetUnacked(backlog_->acked(), {0, kept}, SubscriptionHistory::Note::kExpired);
   backlog_->ExpireBefore(kept);
   absl::Time oldest = absl::InfiniteFuture();
   if (kept < log.end()) {
@@ -156,7 +162,7 @@ void Subscription::Serve() {
     } else {
       Warn(served.message());
       if (is_pull()) EndConsumers(served);
-      due = now + kWarningInterval;
+      due = now + kPauseAfterError;
     }
     if (!awaiting_drain_.empty() && MayHaveDrained()) awaiting_drain_.WakeAll();
     if (std::exchange(floor_, backlog_->floor()) != backlog_->floor()) topic_->TrimSoon();
@@ -198,6 +204,7 @@ absl::Status Subscription::Dispatch(absl::Time now) {
   for (const std::shared_ptr<Consumer>& consumer : served) {
     if (status.ok()) {
       consumer->busy_ = true;
+      history_.delivered += std::ssize(batch->deliveries);
       HandOver(*this, transforms_, consumer, std::move(*batch++));
     } else {
       backlog_->Release(batch++->ids());

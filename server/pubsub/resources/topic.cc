@@ -96,6 +96,8 @@ void Topic::Forget() {
   const auto keep_alive = shared_from_this();
   broker_.topics.entries.erase(record_.resource().name());
   record_.set_deleted(true);
+  history_.Clear();
+  tails.WakeAll();
   for (const auto& [name, subscription] : subscriptions) subscription->OnTopicChanged();
   TrimSoon();
 }
@@ -150,14 +152,30 @@ absl::StatusOr<Position> Topic::FirstRetained(absl::Time now) const {
 absl::StatusOr<uint64_t> Topic::Append(std::span<const TopicLog::Entry> entries, size_t id_count,
                                        storage::Batch batch) {
   ASSIGN_OR_RETURN(const uint64_t first_id, broker_.store.NewIds(id_count));
-  if (subscriptions.empty() && snapshots.empty() && retention() == absl::ZeroDuration())
-    entries = {};
   const absl::Time now = broker_.runtime.clock.Now();
-  RETURN_IF_ERROR(log_.Append(entries, first_id, now, std::move(batch)));
+  if (subscriptions.empty() && snapshots.empty() && retention() == absl::ZeroDuration()) {
+    RETURN_IF_ERROR(broker_.store.Write(batch));
+    history_.AddUnstored(entries, first_id, now, TopicHistory::Fate::kHadNoSubscription);
+  } else {
+    RETURN_IF_ERROR(
+        log_.Append(entries, first_id, now, std::move(batch),
+                    [this](const LogRecord::Pointer& record) { history_.Add(record); }));
+  }
   if (entries.empty()) return first_id;
+  tails.WakeAll();
   for (const auto& [name, subscription] : subscriptions) subscription->OnPublished(now);
   TrimSoon();
   return first_id;
+}
+
+void Topic::NoteDropped(std::span<const TopicLog::Entry> entries, uint64_t first_id) {
+  history_.AddUnstored(entries, first_id, broker_.runtime.clock.Now(),
+                       TopicHistory::Fate::kDroppedByTransform);
+}
+
+void Topic::OnTransformFailed(const absl::Status& failure) {
+  failures_.Report(name(), absl::StrCat("a transform failed: ", failure.message()),
+                   FailureLog::Quotes::kData, broker_.runtime.real_clock.Now());
 }
 
 void Topic::TrimSoon() {

@@ -3,7 +3,9 @@
 #include <memory>
 #include <span>
 
+#include "server/common/wakers.h"
 #include "server/pubsub/engine/topic_log.h"
+#include "server/pubsub/inspection/failure_log.h"
 #include "server/pubsub/resources/broker.h"
 #include "server/pubsub/resources/settings.h"
 #include "server/pubsub/schema/schema_validator.h"
@@ -41,6 +43,8 @@ class Topic : public std::enable_shared_from_this<Topic> {
   absl::StatusOr<std::optional<SchemaValidator>> Validator() const;
   const std::shared_ptr<TransformChain>& transforms() const { return transforms_; }
   const TopicLog& log() const { return log_; }
+  const TopicHistory& history() const { return history_; }
+  const FailureLog& failures() const { return failures_; }
 
   // Zero if it has none.
   absl::Duration retention() const;
@@ -51,6 +55,9 @@ class Topic : public std::enable_shared_from_this<Topic> {
   // `id_count` message ids, of which the entries have the first ones.
   absl::StatusOr<uint64_t> Append(std::span<const TopicLog::Entry> entries, size_t id_count,
                                   storage::Batch batch = {});
+  // Remembers messages that its transforms dropped, which have consecutive ids.
+  void NoteDropped(std::span<const TopicLog::Entry> entries, uint64_t first_id);
+  void OnTransformFailed(const absl::Status& failure);
   // For the batch that removes one subscription or snapshot.
   void StageDeletionIfLastUser(storage::Batch& batch);
   // Called when less of the log may be needed.
@@ -58,6 +65,7 @@ class Topic : public std::enable_shared_from_this<Topic> {
 
   ByName<Subscription*> subscriptions;
   ByName<Snapshot*> snapshots;
+  Wakers tails;  // Woken by a message, or by its deletion.
 
  private:
   absl::Status Save(stored::Topic record);
@@ -69,6 +77,8 @@ class Topic : public std::enable_shared_from_this<Topic> {
   stored::Topic record_;
   std::shared_ptr<TransformChain> transforms_;
   TopicLog log_;
+  TopicHistory history_{broker_.history_budget};
+  FailureLog failures_;
   bool trim_pending_ = false;
   Timer trim_timer_;
   Timer retention_timer_;
