@@ -8,6 +8,7 @@ import pytest
 
 from harness.bigquery import BigQuery
 from harness.buckets import bucket_of
+from harness.inspection import Inspection
 from harness.projects import Project
 from harness.pubsub import PubSub
 from harness.server import Server
@@ -50,6 +51,11 @@ def pubsub(server, channel, project, monkeypatch):
     """Also points any `pubsub_v1.PublisherClient()` or `SubscriberClient()` at the server."""
     monkeypatch.setenv("PUBSUB_EMULATOR_HOST", server.address)
     return PubSub(channel, project)
+
+
+@pytest.fixture
+def inspection(server):
+    return Inspection(server)
 
 
 @pytest.fixture
