@@ -8,6 +8,7 @@ add_subdirectory(transport)
 add_subdirectory(iam)
 add_subdirectory(pubsub)
 add_subdirectory(bigquery)
+add_subdirectory(console)
 add_subdirectory(control)
 
 add_executable(sluice main.cc flags.cc allocator.cc)

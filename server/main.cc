@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "server/common/log.h"
+#include "server/console/console.h"
 #include "server/control/services.h"
 #include "server/flags.h"
 #include "server/transport/port.h"
@@ -77,6 +78,7 @@ absl::Status Serve(const Flags& flags) {
 
   log::Info(flags.store.in_memory ? "State is kept in memory only"
                                   : "State is kept in " + flags.store.folder);
+  log::Info("The console is at " + console::Address(flags.port.host, port->number()));
   // Google's emulator prints this line, and Testcontainers waits for it, at any log level.
   std::cerr << absl::StrCat("INFO: Server started, listening on ", port->number(), "\n");
 

@@ -1,7 +1,7 @@
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 sluice_library(control
-  PUBLIC sluice_pubsub sluice_storage sluice_transport
+  PUBLIC sluice_console sluice_pubsub sluice_storage sluice_transport
   PRIVATE sluice_control_protos sluice_inspection_protos ${CMAKE_DL_LIBS})
 find_package(re2 CONFIG REQUIRED)
 target_link_libraries(sluice_control PRIVATE sluice_checkpoint_records sluice_projects_protos re2::re2)

@@ -1,5 +1,6 @@
 #include "server/control/services.h"
 
+#include "server/console/console.h"
 #include "server/control/project_lookups.h"
 #include "server/transport/errors.h"
 
@@ -48,6 +49,7 @@ absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
   AddProjectLookups(services->table_, store);
   services->inspection_.Register(services->table_);
   services->faults_.Register(services->table_);
+  console::Register(services->table_);
   services->AddEmulatorRoutes(options.shut_down);
   return services;
 }

@@ -171,6 +171,7 @@ void Backlog::Nack(std::span<const AckId> ids, absl::Time now, Pause pause,
 
 void Backlog::Drop(std::span<const AckId> ids) {
   const std::vector<Position> positions = CurrentPositions(ids);
+  settled_ += std::ssize(positions);
   for (const Position position : positions) EndLease(position);
   ForEachRun(positions, [this](Range run) { MarkAcked(run); });
 }
@@ -185,7 +186,6 @@ absl::Status Backlog::DropWith(std::span<const AckId> ids,
   RETURN_IF_ERROR(write(std::move(batch)));
   ForEachRun(positions, [this](Range run) { acked_.AddStaged(run); });
   Drop(ids);
-  settled_ += std::ssize(positions);
   return absl::OkStatus();
 }
 

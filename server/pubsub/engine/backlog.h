@@ -108,7 +108,7 @@ class Backlog {
   absl::StatusOr<RangeSet> AckedOrFiltered() const;
   Standing StandingOf(const LogRecord& record, Position position, absl::Time now) const;
   int64_t leased() const { return static_cast<int64_t>(leases_.size()); }
-  // How many messages Acknowledge and DropWith have taken.
+  // How many messages Acknowledge and Drop have taken.
   int64_t settled() const { return settled_; }
 
   absl::StatusOr<Lot> Take(const std::shared_ptr<Holder>& holder, const Demand& demand,

@@ -89,6 +89,13 @@ Outcome Waiting(const Subscription& subscription, const Note* note) {
   return Say(Outcome::WAITING, why, LastFailure(note));
 }
 
+std::string_view WhoHasIt(const Subscription& subscription) {
+  if (subscription.is_pull()) return "A subscriber has it, and has not acknowledged it yet.";
+  return subscription.settings().has_cloud_storage_config()
+             ? "It is in a file that is written once it is full or its max_duration has passed."
+             : "It is being sent.";
+}
+
 std::string Blocker(const Subscription& subscription, const Sighting& message, Position position) {
   const auto record = subscription.topic()->log().Find(position, TopicLog::Access::kScattered);
   return absl::StrCat(
@@ -123,11 +130,7 @@ Outcome Explain(const Subscription& subscription, const Sighting& message,
       return unless_refused(Say(Outcome::WAITING, "Its last attempt failed, and it is on its way ",
                                 "to the dead-letter topic.", LastFailure(note)));
     case Standing::kLeased:
-      return unless_refused(Say(Outcome::LEASED,
-                                subscription.is_pull()
-                                    ? "A subscriber has it, and has not acknowledged it yet."
-                                    : "It is being sent.",
-                                LastFailure(note)));
+      return unless_refused(Say(Outcome::LEASED, WhoHasIt(subscription), LastFailure(note)));
     case Standing::kBackingOff:
       return unless_refused(
           Say(Outcome::BACKING_OFF, "It waits for a retry.",
