@@ -19,7 +19,9 @@ rocksdb::DBOptions DatabaseOptions() {
   options.max_open_files = 256;
   options.max_file_opening_threads = 1;
   // Bounds the replay at start-up, which the rarely flushed small records would otherwise extend.
-  options.max_total_wal_size = 256 * kMiB;
+  options.max_total_wal_size = 64 * kMiB;
+  // SpaceReclaimer flushes what was replayed, once the server is answering.
+  options.avoid_flush_during_recovery = true;
   options.allow_fallocate = false;
   options.avoid_flush_during_shutdown = true;
   options.avoid_unnecessary_blocking_io = true;

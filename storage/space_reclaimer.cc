@@ -14,6 +14,8 @@ constexpr uint64_t kWorthwhileBytes = 1 << 20;
 constexpr uint64_t kLargestBridgedGap = 8 << 20;
 // Small ranges wait for their neighbours, up to this many; RocksDB gets to the others by itself.
 constexpr size_t kMostWaitingRanges = 1000;
+// Each start adds a write-ahead log file.
+constexpr size_t kMostSmallLogs = 8;
 
 Key NoteKey(std::string_view begin) { return Key::Meta("sr").Text(begin); }
 
@@ -28,6 +30,7 @@ SpaceReclaimer::SpaceReclaimer(const Database& database)
   for (const auto notes = database_.Scan(NoteKey("").All(), nullptr); notes->Next();) {
     OnDeleted({std::string(Key::TextAfter(notes->key(), 0)), std::string(notes->value())});
   }
+  job_.Request();
 }
 
 void SpaceReclaimer::StageNote(const KeyRange& range, rocksdb::WriteBatch& batch) const {
@@ -64,7 +67,7 @@ void SpaceReclaimer::FlushIfWorthwhile() const {
   LogFailure(database_.db().GetSortedWalFiles(files));
   uint64_t bytes = 0;
   for (const auto& file : files) bytes += file->SizeFileBytes();
-  if (bytes < kWorthwhileBytes) return;
+  if (bytes < kWorthwhileBytes && files.size() <= kMostSmallLogs) return;
   rocksdb::FlushOptions options;
   options.allow_write_stall = true;
   LogFailure(database_.db().Flush(options, database_.families()));

@@ -89,12 +89,13 @@ GrpcEngine::ResolvedAddress ToAddress(const asio::ip::tcp::endpoint& endpoint) {
   return {endpoint.data(), static_cast<socklen_t>(endpoint.size())};
 }
 
-// gRPC calls it from any thread, with one read and one write at a time; the socket is used only on
-// its own loop.
+// gRPC calls it from any thread, with one read and one write at a time. A write that need not wait
+// is made on that thread, to spare waking another; all else is done on the socket's own loop.
 class SocketEndpoint final : public GrpcEngine::Endpoint {
  public:
   explicit SocketEndpoint(Socket socket) : state_(std::make_shared<State>(std::move(socket))) {
     error_code ignored;  // A broken socket shows itself at the first read.
+    std::ignore = state_->socket.non_blocking(true, ignored);
     peer_ = ToAddress(state_->socket.remote_endpoint(ignored));
     local_ = ToAddress(state_->socket.local_endpoint(ignored));
   }
@@ -125,19 +126,25 @@ class SocketEndpoint final : public GrpcEngine::Endpoint {
   }
 
   bool Write(Callback on_written, ee::SliceBuffer* data, WriteArgs /*args*/) override {
-    asio::dispatch(state_->socket.get_executor(), [state = state_,
-                                                   on_written = std::move(on_written),
-                                                   data]() mutable {
-      state->pieces.clear();
-      for (size_t i = 0; i < data->Count(); ++i)
-        state->pieces.emplace_back((*data)[i].data(), (*data)[i].size());
-      const auto all_at_once = [](const error_code& error, size_t) { return error ? 0 : SIZE_MAX; };
-      asio::async_write(
-          state->socket, std::span<const asio::const_buffer>(state->pieces), all_at_once,
-          [state, on_written = std::move(on_written)](const error_code& error, size_t) mutable {
-            RunWithFollowUps([&] { on_written(ToStatus(error)); });
-          });
-    });
+    // On the loop, waiting a turn lets the replies to requests that came together leave together.
+    if (!state_->socket.get_executor().running_in_this_thread()) {
+      error_code full_or_broken;  // The write below then waits, or reports the error.
+      ee::SliceBuffer sent;
+      data->MoveFirstNBytesIntoSliceBuffer(
+          state_->socket.write_some(state_->PiecesOf(*data), full_or_broken), sent);
+      if (data->Length() == 0) return true;
+    }
+    asio::dispatch(state_->socket.get_executor(),
+                   [state = state_, on_written = std::move(on_written), data]() mutable {
+                     const auto all_at_once = [](const error_code& error, size_t) {
+                       return error ? 0 : SIZE_MAX;
+                     };
+                     asio::async_write(state->socket, state->PiecesOf(*data), all_at_once,
+                                       [state, on_written = std::move(on_written)](
+                                           const error_code& error, size_t) mutable {
+                                         RunWithFollowUps([&] { on_written(ToStatus(error)); });
+                                       });
+                   });
     return false;
   }
 
@@ -147,6 +154,12 @@ class SocketEndpoint final : public GrpcEngine::Endpoint {
 
  private:
   struct State {
+    std::span<const asio::const_buffer> PiecesOf(ee::SliceBuffer& data) {
+      pieces.clear();
+      for (size_t i = 0; i < data.Count(); ++i) pieces.emplace_back(data[i].data(), data[i].size());
+      return pieces;
+    }
+
     Socket socket;
     ee::Slice room;
     std::vector<asio::const_buffer> pieces;
