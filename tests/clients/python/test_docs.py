@@ -18,3 +18,8 @@ def test_the_documented_snippet_is_the_one_that_the_tests_use(language):
     page = (ROOT / "docs/clients.md").read_text()
     [snippet] = re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)
     assert (ROOT / "tests/clients" / SOURCES[language]).read_text().endswith(snippet)
+
+
+def test_the_documented_spark_session_is_the_one_that_the_tests_use():
+    source = (ROOT / "tests/connectors/spark_session.py").read_text()
+    assert source in (ROOT / "docs/connectors.md").read_text()
