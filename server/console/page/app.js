@@ -88,6 +88,7 @@ async function fetchPanel(name, status) {
 async function update() {
   clearTimeout(timer);
   const thisFetch = ++latestFetch;
+  const started = performance.now();
   const { project, open } = route();
   const scope = { project: project && `projects/${project}` };
   try {
@@ -114,7 +115,9 @@ async function update() {
     store.outage =
       error instanceof TypeError ? 'The server does not answer. Trying again…' : messageOf(error);
   }
-  if (!document.hidden) timer = setTimeout(update, PERIOD_MILLISECONDS);
+  // A long search is repeated less often, so that an open page never keeps the server busy.
+  const pause = Math.min(10 * PERIOD_MILLISECONDS, 5 * (performance.now() - started));
+  if (!document.hidden) timer = setTimeout(update, Math.max(PERIOD_MILLISECONDS, pause));
   draw();
 }
 

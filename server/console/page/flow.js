@@ -107,8 +107,10 @@ function toolbar({ topics, subscriptions, tables }) {
 }
 
 function welcome() {
-  const base = `${location.origin}/v1/projects/${route().project || 'demo'}`;
-  const topic = `projects/${route().project || 'demo'}/topics/orders`;
+  // It goes into a command, and comes from the page's address.
+  const project = /^[\w.:-]+$/.test(route().project) ? route().project : 'demo';
+  const base = `${location.origin}/v1/projects/${project}`;
+  const topic = `projects/${project}/topics/orders`;
   return h(
     'div.welcome',
     {},
@@ -126,7 +128,7 @@ function welcome() {
     h(
       'pre',
       {},
-      `curl -X PUT ${base}/topics/orders\ncurl -X PUT ${base}/subscriptions/billing \\\n  --json '{"topic": "${topic}"}'`,
+      `curl -X PUT ${base}/topics/orders\ncurl -X PUT ${base}/subscriptions/billing \\\n  -d '{"topic": "${topic}"}'`,
     ),
     h(
       'p.hint',

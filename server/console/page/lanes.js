@@ -48,8 +48,7 @@ function card(kind, { name, title, tags, trend, troubled }, ...facts) {
       'aria-current': name === route().open && 'true',
     },
     h('span.title', {}, icon(kind), h('b', {}, title), h('span.tags', {}, tags)),
-    h('span.facts', {}, ...facts),
-    trend && sparkline(trend),
+    h('span.facts', {}, ...facts, trend && sparkline(trend)),
   );
 }
 

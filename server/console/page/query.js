@@ -107,7 +107,8 @@ function resultView({ schema, rows = [], totalRows, numDmlAffectedRows }) {
 export function queryView(status) {
   const { table } = route();
   if (table && table !== box.table) {
-    box.sql = `SELECT *\nFROM \`${projectOf(table)}.${shortName(table)}\`\nLIMIT 100`;
+    const name = `${projectOf(table)}.${shortName(table)}`.replace(/[`\\]/g, '\\$&');
+    box.sql = `SELECT *\nFROM \`${name}\`\nLIMIT 100`;
   }
   box.table = table;
   const project =

@@ -6,16 +6,17 @@ import { fetchTraces, messageList, traceSection } from './messages.js';
 import { link, route } from './route.js';
 import { figures, hint, problem, section } from './widgets.js';
 
-/** @import { Settings, Status, Subscription } from './api.js' */
+/** @import { Status, Subscription } from './api.js' */
 
-/** @param {Settings} settings */
-function settingsView(settings) {
+/** @param {Subscription} subscription */
+function settingsView({ settings, consumers }) {
   const { topic, filter, retryPolicy: retry, deadLetterPolicy: dead } = settings;
   /** @param {string} name */
   const topicLink = (name) =>
     projectOf(name) ? h('a', { href: link({ open: name }) }, shortName(name)) : 'deleted';
   const entries = Object.entries({
     Topic: topicLink(topic),
+    Subscribers: consumers && `${consumers} connected`,
     Filter: filter && h('code', {}, filter),
     'Ack deadline': `${settings.ackDeadlineSeconds}s`,
     Backoff: retry && `${retry.minimumBackoff ?? '0s'} to ${retry.maximumBackoff ?? '0s'}`,
@@ -48,7 +49,7 @@ function summary(subscription, now) {
       Acked: exact(subscription.acked),
       'Dead letters': exact(subscription.deadLettered),
     }),
-    settingsView(subscription.settings),
+    settingsView(subscription),
     problem(subscription.lastError && `Last failure: ${subscription.lastError}`),
   );
 }
