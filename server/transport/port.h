@@ -17,7 +17,7 @@ class Port {
     std::string host = "localhost";
     uint16_t number = 8085;  // 0 picks a free one.
     std::vector<std::string> allowed_hosts;
-    uint16_t second_number = 0;  // If not 0, a further port that serves the same.
+    uint16_t second_number = 0;        // If not 0, a further port that serves the same.
     std::string tls_certificate_file;  // With these two, TLS is served as well as plaintext.
     std::string tls_key_file;
   };

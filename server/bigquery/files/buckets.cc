@@ -193,12 +193,13 @@ absl::StatusOr<std::shared_ptr<arrow::fs::FileSystem>> Buckets::FileSystem() con
 }
 
 absl::StatusOr<std::string> Buckets::PathOf(const ObjectName& name) const {
-  const std::string relative = name.object.empty() ? name.bucket : name.bucket + "/" + name.object;
+  std::string relative = name.object.empty() ? name.bucket : name.bucket + "/" + name.object;
   if (!local()) return relative;
   std::error_code ignored;  // What cannot be examined cannot be opened either.
   fs::path path = fs::absolute(folder_, ignored);
   for (const std::string_view segment : absl::StrSplit(relative, '/')) {
-    if (fs::is_symlink(path /= segment, ignored)) {
+    path /= segment;
+    if (fs::is_symlink(path, ignored)) {
       return InvalidArgument("Cannot access ", name.Uri(), ": ", Quote(segment),
                              " is a symbolic link, and none is followed inside --bucket-dir.");
     }

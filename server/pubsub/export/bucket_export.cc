@@ -20,6 +20,10 @@ constexpr absl::Duration kLease = absl::Hours(24 * 365 * 100);
 constexpr int64_t kAvroHeaderBytes = 64;
 constexpr int64_t kAvroBlockBytes = 24;
 
+void AddAll(std::vector<AckId>& ids, const std::vector<AckId>& more) {
+  ids.insert(ids.end(), more.begin(), more.end());
+}
+
 absl::Status CheckWritable(ObjectSink& objects, const ExportTarget& target, absl::Time now) {
   RETURN_IF_ERROR(FileLayout::Plan(target.settings, target.schema).status());
   const v1::CloudStorageConfig& config = target.settings.cloud_storage_config();
@@ -127,13 +131,13 @@ class BucketExporter final : public Exporter {
     {
       const Broker::Lock lock(broker());
       turn = {target(), wanted_at_, drained_at_};
+      if (attached() && file_ && WillComeAgain(file_->ids().back()))
+        turn.returned = std::exchange(file_, nullptr)->ids();
     }
     const absl::Status outcome = turn.target ? Write(batch, turn) : absl::CancelledError();
     if (!outcome.ok()) {
-      turn.returned = batch.ids();
-      if (file_)
-        turn.returned.insert(turn.returned.end(), file_->ids().begin(), file_->ids().end());
-      file_.reset();
+      AddAll(turn.returned, batch.ids());
+      if (file_) AddAll(turn.returned, std::exchange(file_, nullptr)->ids());
     }
 
     const Broker::Lock lock(broker());
@@ -145,6 +149,12 @@ class BucketExporter final : public Exporter {
     subscription().Refuse(turn.refused, "a message does not fit the topic's schema", *now);
     subscription().backlog().Release(turn.returned);
     if (attached()) Conclude(outcome, *now);
+  }
+
+  // After a seek back, the open file would otherwise get its messages twice. Needs the lock.
+  bool WillComeAgain(AckId id) const {
+    const Backlog& backlog = subscription().backlog();
+    return !backlog.IsCurrent(id) && !backlog.acked().Contains(id.position);
   }
 
   absl::Status Write(const DeliveryBatch& batch, Turn& turn) {
@@ -189,8 +199,7 @@ class BucketExporter final : public Exporter {
 
   absl::Status Close(Turn& turn) {
     RETURN_IF_ERROR(file_->Commit());
-    turn.written.insert(turn.written.end(), file_->ids().begin(), file_->ids().end());
-    file_.reset();
+    AddAll(turn.written, std::exchange(file_, nullptr)->ids());
     return absl::OkStatus();
   }
 

@@ -51,7 +51,7 @@ constexpr auto kMatchers = std::to_array<Matcher>({{"YYYY", "%E4Y", 0},
 
 // A filename_datetime_format as absl::FormatTime takes it, with the separator that follows it.
 absl::StatusOr<std::string> TimePattern(std::string_view format) {
-  const absl::Status invalid = InvalidArgument(
+  absl::Status invalid = InvalidArgument(
       "Invalid cloud_storage_config.filename_datetime_format ", Quote(format),
       ": it must have each of YYYY (or YY), MM, DD, hh, mm and ss once, and may have T once, Z or "
       "+00:00 once, and any of ",

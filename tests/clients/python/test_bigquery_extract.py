@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import zlib
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -127,7 +128,16 @@ def test_avro_has_logical_types_only_when_asked(exported):
 def test_avro_holds_nested_rows_and_is_compressed(exported):
     reader = fastavro.reader(io.BytesIO(exported(NESTED, "AVRO", compression="DEFLATE")))
     assert (reader.codec, list(reader)) == ("deflate", NESTED_ROWS)
-    assert b"avro.codec\x0csnappy" in exported(NESTED, "AVRO", compression="SNAPPY")
+
+
+def test_a_snappy_block_is_the_rows_and_their_checksum(exported):
+    file = io.BytesIO(exported("SELECT 'abc' AS s", "AVRO", compression="SNAPPY"))
+    header = fastavro.schemaless_reader(file, fastavro.read.HEADER_SCHEMA)
+    count, block = (fastavro.schemaless_reader(file, kind) for kind in ("long", "bytes"))
+    datum = b"\x02\x06abc"
+    assert (header["meta"]["avro.codec"], count, file.read()) == (b"snappy", 1, header["sync"])
+    assert pyarrow.decompress(block[:-4], len(datum), "snappy", asbytes=True) == datum
+    assert block[-4:] == zlib.crc32(datum).to_bytes(4)
 
 
 def test_parquet_has_bigquerys_types(exported):

@@ -252,6 +252,16 @@ def test_a_change_of_settings_loses_nothing(server, pubsub, bucket, export):
     assert len(bucket.objects()) == 1
 
 
+def test_a_seek_back_does_not_repeat_the_open_files_messages(server, pubsub, bucket, export):
+    topic, subscription = export({"retain_acked_messages": True})
+    start = server.now()
+    pubsub.publish(topic, "a", "b")
+    server.advance(1)
+    pubsub.seek(subscription, time=start)
+    server.advance(300)
+    assert list(bucket.objects().values()) == [b"a\nb"]
+
+
 def test_messages_wait_for_a_missing_bucket(server, pubsub, bucket, export):
     dead_topic, dead = pubsub.pair()
     topic, subscription = export({"dead_letter_policy": {"dead_letter_topic": dead_topic}})
