@@ -298,14 +298,27 @@ def test_an_unacked_message_outlasts_the_history(pubsub, inspection, follow):
     assert len(inspection.traces(topic, attribute="first=yes")) == 1
 
 
-@pytest.mark.parametrize("wipe", ["delete", "reset"])
+def test_a_checkpoint_brings_back_which_subscription_had_a_message(server, pubsub, inspection):
+    topic, acked = pubsub.pair()
+    waiting = pubsub.subscription(topic)
+    [message_id] = pubsub.publish(topic, "a")
+    late = pubsub.subscription(topic)
+    pubsub.drain(acked)
+    for verb in ("save", "restore"):
+        server.call("POST", f"/sluice/v1/{pubsub.project}/checkpoints/seeded:{verb}", {})
+    states = [inspection.outcome(topic, message_id, s)["state"] for s in (acked, waiting, late)]
+    assert states == ["ACKED", "WAITING", "PUBLISHED_BEFORE_SUBSCRIPTION"]
+
+
+@pytest.mark.parametrize("wipe", ["delete", "reset", "project reset"])
 def test_the_history_goes_with_its_topic(server, pubsub, inspection, wipe):
     topic = pubsub.topic()
     [message_id] = pubsub.publish(topic, "a")
     if wipe == "delete":
         pubsub.publisher.delete_topic(topic=topic)
     else:
-        server.request("POST", "/reset")
+        path = "/reset" if wipe == "reset" else f"/sluice/v1/{pubsub.project}:reset"
+        server.request("POST", path)
     assert inspection.refusal(f"{topic}:trace", messageId=message_id)[0] == 404
     pubsub.topic(name=topic)
     assert inspection.traces(topic, messageId=message_id) == inspection.tail(topic)[0] == []
