@@ -5,13 +5,12 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
-#include <set>
 #include <sstream>
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 namespace sluice::ctl {
 namespace {
@@ -75,14 +74,8 @@ void Report(const Context& context, std::string_view sentence, const Json& json)
 std::string ProjectOf(const Context& context, std::string_view fallback) {
   if (!context.project.empty()) return context.project;
   const Json status = Get(context, "/sluice/v1/status");
-  std::set<std::string> projects;
-  for (const char* collection : {"topics", "subscriptions", "tables"}) {
-    for (const std::string& name : NamesIn(status, collection)) {
-      const std::vector<std::string> parts = absl::StrSplit(name, '/');
-      projects.insert(parts.at(1));
-    }
-  }
-  if (projects.size() == 1) return *projects.begin();
+  const std::vector<std::string> projects = Items(status, "projectIds");
+  if (projects.size() == 1) return projects.front();
   if (!fallback.empty()) return std::string(fallback);
   throw UsageError(absl::StrCat("Name a project with --project",
                                 projects.empty() ? "" : ": the server has ",

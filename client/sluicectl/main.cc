@@ -124,9 +124,7 @@ class Program {
   CLI::App& Add(CLI::App& parent, const std::string& name, const std::string& help,
                 const std::string& example, std::function<void()> action) {
     CLI::App* const command = parent.add_subcommand(name, help);
-    command->footer(
-        "Example: sluicectl " + example +
-        "\n\nEvery command also takes --host-port, --host, --port, --project and --json.");
+    command->footer("Example: sluicectl " + example);
     action_by_command_[command] = std::move(action);
     return *command;
   }

@@ -151,7 +151,9 @@ void PublishLines(const std::string& path, Publisher& publisher) {
 }
 
 Json TracesOn(const Context& context, const std::string& topic, const std::string& query) {
-  Json traces = Items(Get(context, "/sluice/v1/" + Escape(topic) + ":trace?" + query), "traces");
+  const Json response = Get(context, "/sluice/v1/" + Escape(topic) + ":trace?" + query);
+  if (response.contains("more")) PrintNote("Older messages of " + topic + " match too.");
+  Json traces = Items(response, "traces");
   for (Json& trace : traces) trace["topic"] = topic;
   return traces;
 }
@@ -164,10 +166,8 @@ void PrintTrace(const Json& trace) {
     outcomes.Add({Text(outcome, "subscription"), StateOf(outcome),
                   Text(outcome, "deliveryAttempts", "-"), Text(outcome, "detail")});
   }
-  if (trace.contains("droppedByTopicTransform")) {
-    PrintLine("  A transform of the topic dropped it.");
-  } else if (outcomes.empty()) {
-    PrintLine("  The topic has no subscription.");
+  if (outcomes.empty()) {
+    PrintLine("  " + Text(trace, "detail", "The topic has no subscription."));
   } else {
     outcomes.Print("  ");
   }

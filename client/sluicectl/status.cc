@@ -41,13 +41,14 @@ void AddDetails(const Context& context, Json& status) {
 void PrintSummary(const Context& context, const Json& status) {
   PrintLine(absl::StrCat("Sluice ", Text(status, "version"), " at ", context.server.address(),
                          ". The clock is ", DescribeClock(status["clock"]), "."));
+  Table failures({"RESOURCE", "LATEST FAILURE"});
   Table topics({"TOPIC", "PUBLISHED"});
   for (const Json& topic : status["topics"]) {
     topics.Add({Text(topic, "name"), Text(topic, "published", "0")});
+    if (topic.contains("lastError")) failures.Add({Text(topic, "name"), Text(topic, "lastError")});
   }
   Table subscriptions({"SUBSCRIPTION", "BACKLOG", "LEASED", "OLDEST", "DELIVERED", "ACKED",
                        "DEAD-LETTERED", "CONSUMERS"});
-  Table failures({"SUBSCRIPTION", "LATEST FAILURE"});
   for (const Json& entry : status["subscriptions"]) {
     const absl::Duration age =
         TimeOf(status["clock"], "now") - TimeOf(entry, "oldestUnackedPublishTime");

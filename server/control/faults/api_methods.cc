@@ -45,6 +45,10 @@ constexpr RestRoute kRestRoutes[] = {
     {"tables.patch", "PATCH", "datasets/*/tables/*"},
     {"tables.update", "PUT", "datasets/*/tables/*"},
     {"tables.delete", "DELETE", "datasets/*/tables/*"},
+    {"tables.getIamPolicy", "POST", "datasets/*/tables/*:getIamPolicy"},
+    {"tables.setIamPolicy", "POST", "datasets/*/tables/*:setIamPolicy"},
+    {"tables.testIamPermissions", "POST", "datasets/*/tables/*:testIamPermissions"},
+    {"projects.getServiceAccount", "GET", "serviceAccount"},
 };
 
 // The methods that act on each kind of resource. The others act on a project.
@@ -68,7 +72,7 @@ constexpr std::pair<std::string_view, std::string_view> kMethodsByCollections[] 
     {"datasets/tables",
      "tables.insert tables.get tables.patch tables.update tables.delete tabledata.list "
      "tabledata.insertAll CreateWriteStream BatchCommitWriteStreams CreateReadSession ReadRows "
-     "SplitReadStream"},
+     "SplitReadStream tables.getIamPolicy tables.setIamPolicy tables.testIamPermissions"},
     {"datasets/tables/streams", "AppendRows GetWriteStream FinalizeWriteStream FlushRows"},
 };
 
@@ -88,8 +92,11 @@ std::string_view AfterProjects(std::string_view path) {
 
 bool Matches(std::string_view pattern, std::string_view path) {
   while (!pattern.empty() && !path.empty()) {
-    const std::string_view wanted = NextSegment(pattern);
-    if (NextSegment(path) != wanted && wanted != "*") return false;
+    std::string_view wanted = NextSegment(pattern);
+    const std::string_view segment = NextSegment(path);
+    if (absl::ConsumePrefix(&wanted, "*") ? !segment.ends_with(wanted) : segment != wanted) {
+      return false;
+    }
   }
   return pattern.empty() && path.empty();
 }
@@ -135,6 +142,7 @@ absl::StatusOr<const ApiMethod*> ApiMethods::Named(std::string_view name) const 
   const ApiMethod* found = nullptr;
   std::vector<std::string_view> candidates;
   for (const ApiMethod& method : methods_) {
+    if (absl::EqualsIgnoreCase(method.name, name)) return &method;
     if (!absl::EndsWithIgnoreCase("." + method.full_name, ending)) continue;
     found = &method;
     candidates.push_back(method.name);
@@ -184,6 +192,7 @@ std::string ResourceOf(const ApiMethod& method, std::string_view request) {
 
 std::string ResourceOf(const transport::HttpRequest& request) {
   std::vector<std::string> parts = absl::StrSplit(AfterProjects(request.path), '/');
+  parts.back() = parts.back().substr(0, parts.back().find(':'));
   for (std::string& part : parts) part = transport::PercentDecode(part);
   if (parts[1] == "queries") parts[1] = "jobs";
   if (request.method == "POST" && parts.size() % 2 == 0) {

@@ -57,6 +57,7 @@ def test_a_rule_finds_the_resource_of_any_request(server, pubsub, bq):
         (table, lambda: bq.stream(table, "COMMITTED")),
         (table, lambda: bq.session(table)),
         (table, lambda: bq.get(table)),
+        (table, lambda: bq.rest.get_iam_policy(bq.table_id(table))),
         (dataset, lambda: list(bq.rest.list_tables(bq.dataset))),
         (f"{dataset}/tables/new", lambda: bq.rest.create_table(new_table)),
         (f"{pubsub.project}/datasets/new", lambda: bq.rest.create_dataset("new")),
@@ -214,10 +215,10 @@ def test_a_project_reset_clears_its_rules_alone(server):
 
 
 def test_a_method_has_several_spellings(server):
-    for method in ["publish", "/google.pubsub.v1.Publisher/Publish", "insertAll", "jobs.query"]:
+    for method in ["publish", "/google.pubsub.v1.Publisher/Publish", "insertAll", "GetIamPolicy"]:
         server.fault(method=method, code="INTERNAL")
     methods = [rule["method"] for rule in server.faults()]
-    assert methods == ["Publish", "Publish", "tabledata.insertAll", "jobs.query"]
+    assert methods == ["Publish", "Publish", "tabledata.insertAll", "GetIamPolicy"]
 
 
 def test_a_bad_rule_is_refused_by_name(server):

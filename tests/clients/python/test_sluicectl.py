@@ -11,7 +11,8 @@ from harness.server import PATIENCE, ROOT, Server
 
 SLUICECTL = ROOT / "build" / "sluicectl"
 HOSTILE = "\x1b[2J\x07\r\n\x9b\u202e"
-COMMANDS = "status env publish tail peek trace query apply export clock fault wait reset extract checkpoint"
+COMMANDS = """status env publish tail peek trace query apply export clock fault wait reset extract
+    checkpoint"""
 
 
 class Sluicectl:
@@ -254,7 +255,8 @@ def test_apply_and_export(ctl, pubsub, tmp_path):
     (tmp_path / "body.txt").write_text("from a file")
     config = tmp_path / "sluice.yaml"
     config.write_text(
-        "project: shop\ntopics: [{name: orders, subscriptions: [worker], messages: [dataFile: body.txt]}]"
+        "project: shop\n"
+        "topics: [{name: orders, subscriptions: [worker], messages: [dataFile: body.txt]}]"
     )
     assert ["created", "projects/shop/topics/orders"] in ctl.rows("apply", config)
     assert texts(pubsub.pull("projects/shop/subscriptions/worker")) == ["from a file"]
