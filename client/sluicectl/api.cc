@@ -29,14 +29,16 @@ Json Get(const Context& context, std::string_view path, Duration timeout) {
   return Json::parse(context.server.Call("GET", path, "", timeout));
 }
 
-Json Post(const Context& context, std::string_view path, const Json& body) {
-  std::string text;
+std::string Serialize(const Json& body) {
   try {
-    text = body.dump();
+    return body.dump();
   } catch (const Json::type_error&) {
     throw UsageError("Only a message's data can be other than UTF-8.");
   }
-  return Json::parse(context.server.Call("POST", path, text));
+}
+
+Json Post(const Context& context, std::string_view path, const Json& body) {
+  return Json::parse(context.server.Call("POST", path, Serialize(body)));
 }
 
 std::string ScopeQuery(const Context& context) {

@@ -15,6 +15,7 @@ namespace sluice::ctl {
 using Json = nlohmann::ordered_json;
 
 Json Get(const Context& context, std::string_view path, Duration timeout = {});
+std::string Serialize(const Json& body);
 Json Post(const Context& context, std::string_view path, const Json& body);
 // "?project=...", where the context has a scope.
 std::string ScopeQuery(const Context& context);

@@ -62,32 +62,33 @@ class Publisher {
       : context_(context),
         keeps_ids_(context.json || !options.messages.empty()),
         shows_progress_(options.progress || (options.messages.empty() && isatty(STDERR_FILENO))) {
+    Json fields = Json::object();
     for (const std::string& attribute : options.attributes) {
       const size_t sign = attribute.find('=');
       if (sign == std::string::npos) {
         throw UsageError("The attribute '" + attribute + "' is not KEY=VALUE.");
       }
-      model_["attributes"][attribute.substr(0, sign)] = attribute.substr(sign + 1);
+      fields["attributes"][attribute.substr(0, sign)] = attribute.substr(sign + 1);
     }
-    if (!options.ordering_key.empty()) model_["orderingKey"] = options.ordering_key;
-    model_bytes_ = model_.dump(-1, ' ', false, Json::error_handler_t::replace).size();
+    if (!options.ordering_key.empty()) fields["orderingKey"] = options.ordering_key;
+    fields["data"] = "";
+    before_data_ = absl::StripSuffix(Serialize(fields), kAfterData);
     topic_ = FullName(context, "topics", options.topic);
   }
 
   int64_t published() const { return published_; }
 
   void Add(std::string_view data) {
-    const size_t bytes = data.size() + model_bytes_;
-    if (batch_.size() == kMessagesPerRequest || batch_bytes_ + bytes > kBytesPerRequest) Flush();
-    batch_.emplace_back(model_)["data"] = absl::Base64Escape(data);
-    batch_bytes_ += bytes;
+    if (batched_ == kMessagesPerRequest || batch_.size() + data.size() > kBytesPerRequest) Flush();
+    absl::StrAppend(&batch_, batched_++ == 0 ? "" : ",", before_data_, absl::Base64Escape(data),
+                    kAfterData);
   }
 
   void Flush() {
-    if (batch_.empty()) return;
-    const Json response = Post(context_, "/v1/" + Escape(topic_) + ":publish",
-                               {{"messages", std::exchange(batch_, Json::array())}});
-    batch_bytes_ = 0;
+    if (std::exchange(batched_, 0) == 0) return;
+    const std::string body = absl::StrCat(R"({"messages":[)", std::exchange(batch_, ""), "]}");
+    const Json response =
+        Json::parse(context_.server.Call("POST", "/v1/" + Escape(topic_) + ":publish", body));
     for (const Json& id : Items(response, "messageIds")) {
       ++published_;
       if (keeps_ids_) ids_.push_back(id);
@@ -108,14 +109,15 @@ class Publisher {
   }
 
  private:
+  static constexpr std::string_view kAfterData = R"("})";
+
   const Context& context_;
   const bool keeps_ids_;
   const bool shows_progress_;
   std::string topic_;
-  Json model_ = Json::object();
-  size_t model_bytes_ = 0;
-  Json batch_ = Json::array();
-  size_t batch_bytes_ = 0;
+  std::string before_data_;  // The JSON that every message starts with.
+  std::string batch_;
+  size_t batched_ = 0;
   int64_t published_ = 0;
   Json ids_ = Json::array();
   absl::Time next_progress_ = absl::InfinitePast();
@@ -132,7 +134,6 @@ void PublishLines(const std::string& path, Publisher& publisher) {
   bool first = true;
   const auto end_line = [&] {
     if (std::exchange(first, false)) RemoveByteOrderMark(line, path);
-    if (line.ends_with('\r')) line.pop_back();
     if (!line.empty()) publisher.Add(line);
     line.clear();
   };
@@ -140,7 +141,8 @@ void PublishLines(const std::string& path, Publisher& publisher) {
   while (const ssize_t size = read(input, chunk.data(), chunk.size())) {
     if (size < 0) throw unreadable();
     bool follows_a_break = false;
-    for (const std::string_view part : absl::StrSplit(std::string_view(chunk.data(), size), '\n')) {
+    for (const std::string_view part :
+         absl::StrSplit(std::string_view(chunk.data(), size), absl::ByAnyChar("\r\n"))) {
       if (std::exchange(follows_a_break, true)) end_line();
       line += part;
     }

@@ -155,6 +155,9 @@ def test_publish_reads_lines_or_a_whole_file(ctl, pubsub, tmp_path):
     assert b"Published 2500 messages" in done.stdout
     assert texts(pubsub.drain(subscription)) == lines
 
+    ctl("publish", topic, stdin=b"a \rb\n")
+    assert texts(pubsub.drain(subscription)) == ["a ", "b"]
+
     binary = bytes(range(256))
     assert len(ctl.json("publish", topic, "--whole", stdin=binary)["messageIds"]) == 1
     assert [m.message.data for m in pubsub.drain(subscription)] == [binary]
