@@ -35,7 +35,8 @@ auto FamiliesOf(const Resources& resources, const char* label,
   };
 }
 
-std::vector<MetricFamily> ResourceFamilies(const v1::ServerStatus& status, absl::Time now) {
+std::vector<MetricFamily> ResourceFamilies(const v1::ServerStatus& status) {
+  const absl::Time now = FromProto(status.now());
   using Subscription = v1::SubscriptionStatus;
   std::vector<MetricFamily> families;
   const auto topics = FamiliesOf(status.topics(), "topic", families);
@@ -86,9 +87,8 @@ MetricFamily LatencyFamily(const faults::ApiMethods& methods) {
 // A call of GetStatus, whose reply answers a request for the metrics.
 class Scrape final : public transport::UnaryCall {
  public:
-  Scrape(std::shared_ptr<transport::HttpCall> call, const faults::ApiMethods& methods,
-         const Clock& clock)
-      : call_(std::move(call)), methods_(methods), clock_(clock) {}
+  Scrape(std::shared_ptr<transport::HttpCall> call, const faults::ApiMethods& methods)
+      : call_(std::move(call)), methods_(methods) {}
 
   std::string_view request() const override { return ""; }
 
@@ -96,7 +96,7 @@ class Scrape final : public transport::UnaryCall {
     const absl::StatusOr<v1::ServerStatus> status =
         response.ok() ? transport::ParseRequest<v1::ServerStatus>(*response) : response.status();
     if (!status.ok()) return call_->Reply(transport::ToHttpResponse(status.status()));
-    std::vector<MetricFamily> families = ResourceFamilies(*status, clock_.Now());
+    std::vector<MetricFamily> families = ResourceFamilies(*status);
     families.push_back(LatencyFamily(methods_));
     call_->Reply({200, prometheus::TextSerializer().Serialize(families),
                   "text/plain; version=0.0.4; charset=utf-8"});
@@ -105,16 +105,14 @@ class Scrape final : public transport::UnaryCall {
  private:
   const std::shared_ptr<transport::HttpCall> call_;
   const faults::ApiMethods& methods_;
-  const Clock& clock_;
 };
 
 }  // namespace
 
-void AddMetricsRoute(transport::MethodTable& table, const faults::ApiMethods& methods,
-                     const Clock& clock) {
+void AddMetricsRoute(transport::MethodTable& table, const faults::ApiMethods& methods) {
   const transport::MethodTable::Method& get_status = table.method("sluice.v1.Inspection.GetStatus");
   table.AddHttp("GET", "/metrics", [&](std::shared_ptr<transport::HttpCall> call, const auto&) {
-    get_status.unary(std::make_shared<Scrape>(std::move(call), methods, clock));
+    get_status.unary(std::make_shared<Scrape>(std::move(call), methods));
   });
 }
 

@@ -1,6 +1,7 @@
 #include "server/control/services.h"
 
 #include "server/console/console.h"
+#include "server/control/metrics.h"
 #include "server/control/project_lookups.h"
 #include "server/transport/errors.h"
 
@@ -50,6 +51,7 @@ absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
   services->inspection_.Register(services->table_);
   services->faults_.Register(services->table_);
   console::Register(services->table_);
+  AddMetricsRoute(services->table_, services->faults_.methods());
   services->AddEmulatorRoutes(options.shut_down);
   return services;
 }
