@@ -80,6 +80,7 @@ std::string Client::Call(std::string_view method, std::string_view path, std::st
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &response);
   if (!body.empty()) {
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is set above.
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.data());
   }
   const CURLcode result = curl_easy_perform(curl);
