@@ -9,6 +9,7 @@ import pytest
 from harness.bigquery import BigQuery
 from harness.buckets import bucket_of
 from harness.inspection import Inspection
+from harness.loads import Loads
 from harness.projects import Project
 from harness.pubsub import PubSub
 from harness.server import Server
@@ -84,3 +85,8 @@ def bucket(server):
     """gs://files: a folder, or a bucket on fake-gcs-server in the `storage` suite."""
     with bucket_of(server) as created:
         yield created
+
+
+@pytest.fixture
+def loads(server, bq):
+    return Loads(server, bq)

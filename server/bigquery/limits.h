@@ -25,6 +25,10 @@ inline constexpr int kDecoratorDaysAhead = 16;
 inline constexpr int kPartitionDaysBack = 3650;
 inline constexpr int kPartitionDaysAhead = 366;
 
+inline constexpr size_t kPartitionsPerJob = 4000;
+inline constexpr size_t kSourceUris = 10'000;
+inline constexpr size_t kLoadedRowBytes = 100 << 20;
+
 inline constexpr size_t kColumns = 10'000;
 inline constexpr int kRecordDepth = 15;
 inline constexpr size_t kColumnNameLength = 300;

@@ -73,8 +73,8 @@ struct Table {
   std::shared_ptr<const Source> source;
   int partition_column = -1;
   bool has_partition_date = false;  // Whether _PARTITIONDATE is the day of that column.
-  bool requires_partition_filter = false;
-  int row_id_column = -1;  // An INT64 by which DML names a row.
+  std::vector<int> filter_columns;  // If there are any, a query must filter on one of them.
+  int row_id_column = -1;           // An INT64 by which DML names a row.
 
   // A view has these instead of a source.
   std::string view_query;

@@ -12,6 +12,10 @@
 #include <absl/functional/any_invocable.h>
 #include <absl/status/statusor.h>
 
+namespace sluice {
+class TemporaryFile;
+}
+
 // What services see of the network: no gRPC or Beast types. All of it is thread-safe.
 namespace sluice::transport {
 
@@ -98,6 +102,8 @@ struct HttpRequest {
   std::multimap<std::string, std::string, std::less<>> query;  // Decoded.
   std::map<std::string, std::string, std::less<>> headers;     // By lower-case name.
   std::string body;                                            // Decompressed.
+  // Under /upload/ the body is here instead, of any size and as it was sent.
+  std::shared_ptr<TemporaryFile> upload;
 };
 
 struct HttpResponse {

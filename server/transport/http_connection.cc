@@ -8,6 +8,7 @@
 #include <absl/strings/str_split.h>
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/write.hpp>
+#include <boost/beast/core/buffers_range.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/read.hpp>
@@ -17,6 +18,7 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include "server/common/log.h"
+#include "server/common/temporary_file.h"
 #include "server/transport/browser_guard.h"
 #include "server/transport/errors.h"
 
@@ -46,8 +48,57 @@ absl::StatusOr<std::string> Gunzip(std::string_view compressed) {
   return text;
 }
 
-absl::StatusOr<HttpRequest> Convert(http::request<http::string_body> message) {
-  HttpRequest request;
+// A request's body, in the form that Beast asks for. An upload's goes to disk as it arrives.
+struct Body {
+  // NOLINTBEGIN(readability-identifier-naming)
+  struct value_type {
+    std::string text;
+    std::shared_ptr<TemporaryFile> file;
+    absl::Status refusal;
+  };
+
+  class reader {
+   public:
+    template <typename Header>
+    reader(Header& /*header*/, value_type& body) : body_(body) {}
+
+    void init(const boost::optional<uint64_t>& length, error_code& /*error*/) {
+      if (!body_.file) body_.text.reserve(length.value_or(0));
+    }
+
+    template <typename Buffers>
+    size_t put(const Buffers& buffers, error_code& error) {
+      for (const asio::const_buffer buffer : boost::beast::buffers_range_ref(buffers)) {
+        const std::string_view bytes(static_cast<const char*>(buffer.data()), buffer.size());
+        if (body_.file) {
+          body_.refusal.Update(body_.file->Append(bytes));
+        } else if (body_.text.append(bytes).size() > kLargestBody) {
+          body_.refusal = PayloadTooLarge(kLargestBody);
+        }
+      }
+      if (!body_.refusal.ok()) error = http::error::body_limit;
+      return asio::buffer_size(buffers);
+    }
+
+    void finish(error_code& /*error*/) {}
+
+   private:
+    value_type& body_;
+  };
+  // NOLINTEND(readability-identifier-naming)
+};
+
+absl::Status PrepareBody(http::request_parser<Body>& parser) {
+  if (parser.get().target().starts_with("/upload/")) {
+    ASSIGN_OR_RETURN(parser.get().body().file, TemporaryFile::Create());
+  } else if (parser.content_length().value_or(0) > kLargestBody) {
+    return PayloadTooLarge(kLargestBody);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<HttpRequest> Convert(http::request<Body> message) {
+  HttpRequest request{.upload = std::move(message.body().file)};
   for (const auto& header : message) {
     request.headers[absl::AsciiStrToLower(std::string_view(header.name_string()))] = header.value();
   }
@@ -68,10 +119,10 @@ absl::StatusOr<HttpRequest> Convert(http::request<http::string_body> message) {
 
   const std::string encoding =
       absl::AsciiStrToLower(std::string_view(message[http::field::content_encoding]));
-  if (encoding == "gzip") {
-    ASSIGN_OR_RETURN(request.body, Gunzip(message.body()));
-  } else if (encoding.empty() || encoding == "identity") {
-    request.body = std::move(message.body());
+  if (encoding == "gzip" && !request.upload) {
+    ASSIGN_OR_RETURN(request.body, Gunzip(message.body().text));
+  } else if (encoding.empty() || encoding == "identity" || encoding == "gzip") {
+    request.body = std::move(message.body().text);
   } else {
     return InvalidArgument("Unsupported Content-Encoding '", encoding, "': use gzip or none.");
   }
@@ -92,7 +143,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void ReadHeader() {
     parser_.emplace();
-    parser_->body_limit(kLargestBody);
+    parser_->body_limit(boost::none);  // Body has its own.
     parser_->header_limit(kLargestHeader);
     http::async_read_header(socket_, buffer_, *parser_, Then(&Connection::OnHeader));
   }
@@ -140,7 +191,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void OnHeader(const error_code& error) {
-    if (error || parser_->is_done()) {
+    if (!error && !(parser_->get().body().refusal = PrepareBody(*parser_)).ok()) {
+      OnRequest(http::error::body_limit);
+    } else if (error || parser_->is_done()) {
       OnRequest(error);
     } else if (boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) {
       static constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
@@ -160,7 +213,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (error == http::error::end_of_stream) return;
     if (error) {
       Send(ToHttpResponse(error == http::error::body_limit
-                              ? PayloadTooLarge(kLargestBody)
+                              ? parser_->get().body().refusal
                               : InvalidArgument("Bad HTTP request: ", error.message(), ".")));
       return;
     }
@@ -229,7 +282,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const MethodTable& table_;
   const std::vector<std::string>& allowed_hosts_;
   boost::beast::flat_buffer buffer_;
-  std::optional<http::request_parser<http::string_body>> parser_;
+  std::optional<http::request_parser<Body>> parser_;
   http::response<http::string_body> response_;
   std::weak_ptr<Call> unanswered_;
   std::chrono::steady_clock::time_point discard_until_;

@@ -95,6 +95,10 @@ bool HasAtMostDigits(const Decimal& number, int digits) {
   return value < limit && -limit < value;
 }
 
+Decimal ScaleUp(const Decimal& number, int digits) {
+  return arrow::BasicDecimal256(number).IncreaseScaleBy(digits).native_endian_array();
+}
+
 void AppendDecimal(std::string& out, const Decimal& number, int scale) {
   std::string digits = arrow::Decimal256(number).ToIntegerString();
   if (scale <= 0 || scale > arrow::Decimal256::kMaxScale) {

@@ -28,6 +28,8 @@ std::optional<Decimal> ParseDecimal(std::string_view text, const DecimalFormat& 
 // Sign-extends 1 to 32 bytes, lowest first.
 std::optional<Decimal> DecimalFromBytes(std::string_view bytes);
 bool HasAtMostDigits(const Decimal& number, int digits);
+// Times ten to the power of `digits`, which must not overflow.
+Decimal ScaleUp(const Decimal& number, int digits);
 
 // Plain notation with no trailing zeros in the fraction. A `scale` that no column type
 // has is written as an exponent.

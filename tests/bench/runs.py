@@ -6,9 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from . import sql
+from . import loads, sql
 from .report import Figures
 from .servers import BUILD, PRODUCTS, BenchError, Server, serve_in, wait_until_idle
+
+PYTHON_RUNNERS = {**sql.RUNNERS, **loads.RUNNERS}
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,8 @@ class Run:
         self.server.forget_peak()
         if workload in OWN_RUNNERS:
             figures = OWN_RUNNERS[workload](self)
-        elif workload in sql.RUNNERS:
-            figures = sql.RUNNERS[workload](self.server, self.count, self.seconds)
+        elif workload in PYTHON_RUNNERS:
+            figures = PYTHON_RUNNERS[workload](self.server, self.count, self.seconds)
         else:
             figures = self.generate(workload)
         return {"peak_mebibytes": self.server.mebibytes("VmHWM")} | figures

@@ -62,21 +62,23 @@ def build_pstest() -> str | None:
 
 
 def install_bqemulator() -> str | None:
-    pins = HERE / "bqemulator.txt"
-    stamp = BQEMULATOR / pins.name
-    if stamp.exists() and stamp.read_text() == pins.read_text():
-        return None
-    print(f"Installing bqemulator into {BQEMULATOR}", file=sys.stderr)
     python = BQEMULATOR / "bin/python"
-    # Without its own copy of this DuckDB extension, bqemulator downloads one as it starts.
-    add_spatial = "import duckdb_extensions; duckdb_extensions.import_extension('spatial')"
-    try:
-        subprocess.run([sys.executable, "-m", "venv", "--clear", BQEMULATOR], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", "-r", pins], check=True)
-        subprocess.run([python, "-c", add_spatial], env={"HOME": str(BQEMULATOR)}, check=True)
-    except subprocess.CalledProcessError:
-        return "it did not install"
-    shutil.copy(pins, stamp)
+    # Without its own copy of a DuckDB extension, bqemulator downloads one.
+    for pins, extension in [("bqemulator.txt", "spatial"), ("bqemulator-formats.txt", "avro")]:
+        stamp = BQEMULATOR / pins
+        if stamp.exists() and stamp.read_text() == (HERE / pins).read_text():
+            continue
+        print(f"Installing {pins} into {BQEMULATOR}", file=sys.stderr)
+        install = [str(python), "-m", "pip", "install", "-q", "--no-deps", "-r", str(HERE / pins)]
+        add = f"import duckdb_extensions; duckdb_extensions.import_extension('{extension}')"
+        try:
+            if pins == "bqemulator.txt":
+                subprocess.run([sys.executable, "-m", "venv", "--clear", BQEMULATOR], check=True)
+            subprocess.run(install, check=True)
+            subprocess.run([python, "-c", add], env={"HOME": str(BQEMULATOR)}, check=True)
+        except subprocess.CalledProcessError:
+            return "it did not install"
+        shutil.copy(HERE / pins, stamp)
     return None
 
 

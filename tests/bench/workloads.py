@@ -1,4 +1,4 @@
-"""What is measured and what it is held to. The generator in load/ and sql.py do the work."""
+"""What is measured and what it is held to. The generator in load/, sql.py and loads.py do it."""
 
 from dataclasses import dataclass, field, replace
 
@@ -209,6 +209,21 @@ WORKLOADS = {
         [
             Line("TPC-DS query 3, ten million rows", "ms", "milliseconds"),
             Line("TPC-DS query 3: time over DuckDB's on Parquet", "x", "cost", below=2),
+        ],
+        fresh=True,
+        once=True,
+    ),
+    "load-csv": bigquery("Upload and load CSV", 2, 500_000),
+    "load-json": bigquery("Upload and load JSON lines", 2, 500_000),
+    "load-parquet": bigquery("Upload and load Parquet", 2, 500_000),
+    "load-orc": bigquery("Upload and load ORC", 2, 500_000),
+    "load-avro": bigquery("Upload and load Avro", 2, 500_000),
+    "load-large": Workload(
+        20_000_000,
+        [
+            Line("2 GB of CSV: upload and load", "rows/s"),
+            Line("2 GB of CSV: peak memory added", "MiB", "mebibytes"),
+            Line("2 GB of CSV: peak memory over that at 0.5 GB", "x", "growth", below=1.25),
         ],
         fresh=True,
         once=True,

@@ -7,6 +7,7 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
 #include "server/bigquery/schema/hidden_dataset.h"
+#include "server/bigquery/tables/bulk_load.h"
 #include "server/bigquery/tables/changes.h"
 #include "server/common/log.h"
 #include "server/common/status.h"
@@ -36,6 +37,7 @@ std::string Catalog::Dataset::KeyOf(const std::string& name) const {
 
 absl::Status Catalog::Load() {
   const std::lock_guard changing(changing_);
+  RETURN_IF_ERROR(BulkLoad::SweepOrphans(environment_.store));
   return LoadStored({});
 }
 
@@ -348,6 +350,20 @@ absl::StatusOr<std::shared_ptr<Table>> Catalog::UpdateTable(const TableName& nam
   }
   on_tables_changed_();
   return entry->table;
+}
+
+absl::Status Catalog::WidenTable(const TableDefinition& old, const TableDefinition& changed,
+                                 absl::FunctionRef<absl::Status(storage::Batch&)> commit) {
+  const std::lock_guard changing(changing_);
+  const auto found = FindTable(old.name);
+  if (!found.ok() || found->second->table->definition().get() != &old)
+    return absl::AbortedError("The table has changed meanwhile.");
+  storage::Batch batch;
+  batch.Put(keys::Tables().Number(found->second->table->id()),
+            Serialize(found->first->id, changed));
+  RETURN_IF_ERROR(commit(batch));
+  on_tables_changed_();
+  return absl::OkStatus();
 }
 
 absl::Status Catalog::DeleteTable(const TableName& name) {

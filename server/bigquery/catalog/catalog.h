@@ -71,6 +71,10 @@ class Catalog {
   absl::StatusOr<std::shared_ptr<Table>> UpdateTable(const TableName& name,
                                                      const ResourceUpdate& update,
                                                      const TableDefinition* as_if = nullptr);
+  // Has `commit` write a batch that gives the table the definition `changed`, which differs from
+  // `old` only in its schema. ABORTED if the table no longer has `old`.
+  absl::Status WidenTable(const TableDefinition& old, const TableDefinition& changed,
+                          absl::FunctionRef<absl::Status(storage::Batch&)> commit);
   absl::Status DeleteTable(const TableName& name);
 
   // The prefix of the dataset's routines, which go when it does.

@@ -4,6 +4,7 @@
 #include "server/bigquery/catalog/schema_resource.h"
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/limits.h"
+#include "server/bigquery/load/options.h"
 #include "server/common/status.h"
 #include "server/values/civil.h"
 #include "server/values/text.h"
@@ -51,6 +52,7 @@ constexpr Setting kTable[] = {
     {"managedTableType", kText},
     {"view", kObject, kView},
     {"materializedView", kObject, kMaterializedView},
+    {"externalDataConfiguration", kOpaque},
 
     {"defaultCollation", kText},
     {"encryptionConfiguration", kOpaque},
@@ -60,7 +62,6 @@ constexpr Setting kTable[] = {
 
     {"biglakeConfiguration", kRefused},
     {"externalCatalogTableOptions", kRefused},
-    {"externalDataConfiguration", kRefused},
 
     {"model", kRefused},
     {"partitionDefinition", kRefused},
@@ -282,11 +283,22 @@ absl::Status SetType(Json& resource, const Json& old) {
       (view == materialized || !resource[view ? "view" : "materializedView"].contains("query"))) {
     return InvalidArgument("A view needs exactly one of view.query and materializedView.query.");
   }
+  const bool external = resource.contains("externalDataConfiguration");
+  if (external) {
+    for (const char* other :
+         {"view", "materializedView", "timePartitioning", "rangePartitioning", "clustering"}) {
+      if (resource.contains(other))
+        return InvalidArgument("An external table cannot have ", other, ".");
+    }
+    Json& settings = resource["externalDataConfiguration"];
+    ASSIGN_OR_RETURN(settings, load::ReadExternalSettings(settings));
+  }
   for (const char* origin : {"snapshotDefinition", "cloneDefinition"}) {
     if (old.contains(origin)) resource[origin] = old[origin];
   }
   resource["type"] = view                                 ? "VIEW"
                      : materialized                       ? "MATERIALIZED_VIEW"
+                     : external                           ? "EXTERNAL"
                      : old.contains("snapshotDefinition") ? "SNAPSHOT"
                                                           : "TABLE";
   if (old.is_null() || old["type"] == resource["type"]) return absl::OkStatus();
@@ -326,7 +338,7 @@ absl::StatusOr<TableDefinition> DefineTable(const Json& sent, const Json& datase
   }
   RETURN_IF_ERROR(Interpret(resource, table));
   if (old_table != nullptr) {
-    if (!table.is_view()) RETURN_IF_ERROR(CheckSchemaChange(*old_table, table.fields));
+    if (table.holds_rows()) RETURN_IF_ERROR(CheckSchemaChange(*old_table, table.fields));
     if (!SameSplit(old_table->partitioning, table.partitioning)) {
       return InvalidArgument("Cannot change the partitioning of table ", table.name.Id(), ".");
     }

@@ -5,6 +5,7 @@
 
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/jobs/extract.h"
+#include "server/bigquery/load/options.h"
 #include "server/bigquery/schema/field.h"
 #include "server/bigquery/schema/names.h"
 #include "server/common/status.h"
@@ -42,6 +43,7 @@ constexpr Setting kQuery[] = {
     {"rangePartitioning", kObject, kRangePartitioning},
     {"clustering", kObject, kClustering},
     {"maximumBytesBilled", kInteger},
+    {"tableDefinitions", kOpaque},
     {"createSession", kFlag},
     {"connectionProperties", kObjects, kProperty},
 
@@ -57,9 +59,18 @@ constexpr Setting kQuery[] = {
     {"preserveNulls", kRefused},
     {"scriptOptions", kRefused},
     {"systemVariables", kRefused},
-    {"tableDefinitions", kRefused},
     {"userDefinedFunctionResources", kRefused},
     {"writeIncrementalResults", kRefused},
+};
+constexpr Setting kDestination[] = {
+    {"destinationTable", kObject, kReference},
+    {"createDisposition", kText},
+    {"writeDisposition", kText},
+    {"schemaUpdateOptions", kTexts},
+    {"timePartitioning", kObject, kTimePartitioning},
+    {"rangePartitioning", kObject, kRangePartitioning},
+    {"clustering", kObject, kClustering},
+    {"destinationEncryptionConfiguration", kOpaque},
 };
 constexpr Setting kCopy[] = {
     {"sourceTable", kObject, kReference},
@@ -74,7 +85,7 @@ constexpr Setting kCopy[] = {
 constexpr Setting kConfiguration[] = {
     {"query", kObject, kQuery}, {"copy", kObject, kCopy}, {"dryRun", kFlag},
     {"jobTimeoutMs", kInteger}, {"labels", kTextMap},     {"jobType", kOutput},
-    {"load", kRefused},         {"extract", kOpaque},     {"maxSlots", kRefused},
+    {"load", kOpaque},          {"extract", kOpaque},     {"maxSlots", kRefused},
     {"reservation", kRefused},
 };
 
@@ -123,21 +134,23 @@ sql::Value ParameterValue(const Json& json, const sql::Type& type) {
 
 absl::StatusOr<Json> ReadConfiguration(const Json& sent, const std::string& project) {
   ASSIGN_OR_RETURN(Json configuration, ReadSettings(sent, kConfiguration, "configuration."));
-  const bool copies = configuration.contains("copy");
-  if (configuration.count("query") + configuration.count("copy") + configuration.count("extract") !=
-      1)
+  std::vector<std::string> types = {"query", "load", "copy", "extract"};
+  std::erase_if(types, [&](const std::string& type) { return !configuration.contains(type); });
+  if (types.size() != 1)
     return InvalidArgument(
-        "A job's configuration must have exactly one of query, copy and extract.");
+        "A job's configuration must have exactly one of query, load, copy and extract.");
+  const std::string& type = types.front();
+  configuration["jobType"] = absl::AsciiStrToUpper(type);
   RETURN_IF_ERROR(CheckCommonSettings(configuration));
-  if (configuration.contains("extract")) {
-    configuration["jobType"] = "EXTRACT";
-    ASSIGN_OR_RETURN(configuration["extract"],
-                     ReadExtractSettings(configuration["extract"], project));
+  Json& settings = configuration[type];
+  if (type == "extract") {
+    ASSIGN_OR_RETURN(settings, ReadExtractSettings(settings, project));
     return configuration;
   }
-  configuration["jobType"] = copies ? "COPY" : "QUERY";
-  Json& settings = configuration[copies ? "copy" : "query"];
-  const char* const required = copies ? "destinationTable" : "query";
+  if (type == "load") {
+    ASSIGN_OR_RETURN(settings, load::ReadLoadSettings(settings));
+  }
+  const char* const required = type == "query" ? "query" : "destinationTable";
   if (!settings.contains(required))
     return InvalidArgument("Required parameter is missing: ", required);
   RETURN_IF_ERROR(CheckChoice(settings, "createDisposition", {"CREATE_IF_NEEDED", "CREATE_NEVER"}));
@@ -156,12 +169,21 @@ absl::StatusOr<Json> ReadConfiguration(const Json& sent, const std::string& proj
     if (TextOf(property, "key") != "session_id")
       return NotSupported("the connection property " + TextOf(property, "key"));
   }
+  if (settings.contains("tableDefinitions")) {
+    if (!settings["tableDefinitions"].is_object())
+      return InvalidArgument("Invalid value for 'tableDefinitions': expected an object.");
+    for (Json& files : settings["tableDefinitions"]) {
+      ASSIGN_OR_RETURN(files, load::ReadExternalSettings(files));
+    }
+  }
   for (const char* reference : {"defaultDataset", "destinationTable", "sourceTable"}) {
     if (settings.contains(reference)) settings[reference].emplace("projectId", project);
   }
-  if (!copies) settings.emplace("priority", "INTERACTIVE");
+  if (type == "query") settings.emplace("priority", "INTERACTIVE");
   return configuration;
 }
+
+std::span<const Setting> DestinationSettings() { return kDestination; }
 
 Json ConfigurationOfQuery(Json request) {
   Json configuration = Json::object();

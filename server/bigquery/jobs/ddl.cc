@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/strip.h>
 
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
@@ -20,11 +21,12 @@ using Verb = ast::Ddl::Verb;
 
 // The `type` of the table resource that the statement is about.
 std::string TableTypeOf(const ast::Ddl& ddl) {
-  return ddl.object == "SNAPSHOT_TABLE" ? "SNAPSHOT" : ddl.object;
+  return std::string(absl::StripSuffix(ddl.object, "_TABLE"));
 }
 
 void CheckType(const TableDefinition& table, const ast::Ddl& ddl) {
   if (table.type == TableTypeOf(ddl)) return;
+  if (table.type == "EXTERNAL" && ddl.object == "TABLE" && ddl.verb != Verb::kCreate) return;
   throw sql::Error(InvalidArgument(
       table.name.Id(), " is not allowed for this operation because it currently has type ",
       table.type, "."));
@@ -64,9 +66,11 @@ void AddPartitioning(const ast::Expr& expr, sql::Analyzer& analyzer, Json& resou
   });
   const bool pseudo = absl::EqualsIgnoreCase(column, "_PARTITIONDATE") ||
                       absl::EqualsIgnoreCase(column, "_PARTITIONTIME");
-  if (!pseudo && field == fields.end()) sql::FailAt(expr.where, "Unrecognized name: ", column);
-  const bool is_date =
-      pseudo ? absl::EndsWithIgnoreCase(column, "DATE") : (*field)["type"] == "DATE";
+  // LOAD DATA may leave the columns to its files, and the table's definition is checked then.
+  if (!pseudo && !fields.is_null() && field == fields.end())
+    sql::FailAt(expr.where, "Unrecognized name: ", column);
+  const bool is_date = pseudo ? absl::EndsWithIgnoreCase(column, "DATE")
+                              : fields.is_null() || (*field)["type"] == "DATE";
   if (!truncates && (function.empty() ? !is_date : function != "DATE" || args.size() != 1)) {
     sql::FailAt(expr.where,
                 "PARTITION BY expression must be _PARTITIONDATE, DATE(_PARTITIONTIME), "
@@ -205,6 +209,7 @@ void Statement::AddLayout(const ast::Ddl& ddl, Json& resource) {
   ApplyOptions(ddl.options,
                ddl.object == "VIEW"                ? kView
                : ddl.object == "MATERIALIZED_VIEW" ? kMaterializedView
+               : ddl.object == "EXTERNAL_TABLE"    ? kExternalTable
                                                    : kTable,
                analyzer_, resource);
 }
@@ -212,7 +217,7 @@ void Statement::AddLayout(const ast::Ddl& ddl, Json& resource) {
 // A view outlives the job, so it sees none of the job's defaults, variables or temporary things.
 void Statement::DescribeView(const std::string& project, Json& resource) {
   Session session{.defaults = {project}};
-  Resolver resolver(job_.catalog, session, job_.list_jobs);
+  Resolver resolver(job_.catalog, job_.buckets, session, job_.list_jobs);
   const sql::Bindings none;
   const std::string query =
       TextOf(Member(resource, resource.contains("view") ? "view" : "materializedView"), "query");
@@ -270,10 +275,11 @@ std::string Statement::CreateTable(const ast::Ddl& ddl) {
     for (const ast::ColumnDefinition& column : ddl.columns)
       columns.push_back({column.name, column.type});
     plan = analyzer_.Query(*ddl.query, columns);
-  } else if (ddl.columns.empty()) {
+  } else if (ddl.columns.empty() && ddl.object != "EXTERNAL_TABLE") {
     sql::Fail("No column definitions in CREATE TABLE");
   }
   AddLayout(ddl, resource);
+  if (ddl.object == "EXTERNAL_TABLE") AddExternalSource(ddl, resource);
   if (found.ok() && ddl.object == "TABLE") {
     const auto split = [](const Json& table) {
       const Json& time = Member(table, "timePartitioning");

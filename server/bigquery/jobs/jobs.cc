@@ -8,7 +8,9 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
 #include "server/bigquery/jobs/configuration.h"
+#include "server/bigquery/jobs/external_table.h"
 #include "server/bigquery/jobs/extract.h"
+#include "server/bigquery/jobs/load_job.h"
 #include "server/bigquery/jobs/query_job.h"
 #include "server/bigquery/jobs/table_source.h"
 #include "server/common/log.h"
@@ -68,7 +70,8 @@ void Finish(Json& job, const absl::Status& outcome, absl::Time now) {
   if (outcome.ok()) return;
   job["status"]["errorResult"] = {{"reason", errors::ReasonOf(outcome)},
                                   {"message", outcome.message()}};
-  job["status"]["errors"] = Json::array({job["status"]["errorResult"]});
+  Json& errors = job["status"].emplace("errors", Json::array()).first.value();
+  errors.insert(errors.begin(), job["status"]["errorResult"]);
 }
 
 absl::Status CheckJobId(const std::string& id) {
@@ -100,6 +103,7 @@ struct Jobs::Waiter {
 
 struct Jobs::Running {
   const Json accepted;
+  std::shared_ptr<const TemporaryFile> upload;
   sql::Cancellation cancellation;
   std::vector<std::shared_ptr<Waiter>> waiters;  // Guarded by the mutex.
 };
@@ -173,10 +177,13 @@ void Jobs::Forget(const ProjectScope& project) {
 }
 
 absl::Status Jobs::Insert(const std::string& project, const Json& sent, absl::Duration wait,
-                          Callback reply) {
+                          Callback reply, std::shared_ptr<const TemporaryFile> upload) {
   RETURN_IF_ERROR(CheckProjectId(project));
   Json job;
   ASSIGN_OR_RETURN(job["configuration"], ReadConfiguration(Member(sent, "configuration"), project));
+  const Json& load = Member(job["configuration"], "load");
+  if (load.is_null() ? upload != nullptr : load.contains("sourceUris") == (upload != nullptr))
+    return InvalidArgument("A load, and no other job, needs either sourceUris or an upload.");
   const bool dry_run = Member(job["configuration"], "dryRun") == true;
   JobName name{project, dry_run ? "" : TextOf(Member(sent, "jobReference"), "jobId")};
   RETURN_IF_ERROR(CheckJobId(name.job));
@@ -190,7 +197,7 @@ absl::Status Jobs::Insert(const std::string& project, const Json& sent, absl::Du
                          {"jobId", name.job},
                          {"location", location.empty() ? "US" : location}};
   Start(job, environment_.runtime.clock.Now());
-  const auto running = std::make_shared<Running>(std::move(job));
+  const auto running = std::make_shared<Running>(std::move(job), std::move(upload));
   {
     const std::lock_guard lock(mutex_);
     if (named && Get(name).ok())
@@ -284,6 +291,15 @@ void Jobs::Execute(Running& running, Json& job) {
   if (configuration.contains("extract")) {
     job["statistics"]["extract"] = RunExtract(context, configuration["extract"]);
     return;
+  }
+  if (configuration.contains("load")) {
+    // The job's success is stored with its rows, so that a crash cannot make it a lie.
+    return RunLoad(context, job, std::exchange(running.upload, nullptr),
+                   [&](storage::Batch& batch) {
+                     Json done = job;
+                     Finish(done, absl::OkStatus(), environment_.runtime.clock.Now());
+                     batch.Put(KeyOf(NameOf(done)), Serialize(done));
+                   });
   }
   if (query.is_null()) return Statement(context, {}).Copy(configuration["copy"]);
   CheckDialect(query, lenient_);
@@ -380,6 +396,11 @@ absl::Status Jobs::DescribeView(const std::string& project, Json& table) {
     if (table.contains("view")) CheckDialect(view, lenient_);
     Statement(context, {}).DescribeView(project, table);
   });
+}
+
+absl::Status Jobs::DescribeFiles(Json& table) const {
+  if (Member(table, "externalDataConfiguration").empty()) return absl::OkStatus();
+  return Outcome([&] { DescribeExternalTable(buckets_, table); });
 }
 
 absl::StatusOr<TableName> Jobs::Restrict(std::shared_ptr<Table> table, View view,

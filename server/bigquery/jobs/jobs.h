@@ -13,6 +13,7 @@
 
 #include "server/bigquery/catalog/catalog.h"
 #include "server/bigquery/files/buckets.h"
+#include "server/common/temporary_file.h"
 #include "server/common/worker_pool.h"
 
 namespace sluice::sql {
@@ -44,9 +45,9 @@ class Jobs {
 
   using Callback = std::function<void(const Json& job)>;
   // Calls `reply` once: when the job is done, or with the running job after `wait`. A dry run is
-  // always waited for, and never stored.
+  // always waited for, and never stored. `upload` is the file of a load.
   absl::Status Insert(const std::string& project, const Json& sent, absl::Duration wait,
-                      Callback reply);
+                      Callback reply, std::shared_ptr<const TemporaryFile> upload = nullptr);
   absl::Status Await(const JobName& name, absl::Duration wait, Callback reply);
   absl::StatusOr<Json> Get(const JobName& name) const;
   // Newest first.
@@ -56,6 +57,8 @@ class Jobs {
 
   // If the table resource is that of a view, checks its query and sets its schema.
   absl::Status DescribeView(const std::string& project, Json& table);
+  // If the table resource is that of an external table, completes its schema.
+  absl::Status DescribeFiles(Json& table) const;
   // A hidden table with the rows of `view` for which `condition` holds, and the `wanted` columns:
   // some of the table's, in order, then any pseudocolumns, which it stores under their StandIn.
   absl::StatusOr<TableName> Restrict(std::shared_ptr<Table> table, View view,

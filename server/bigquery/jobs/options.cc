@@ -55,6 +55,38 @@ constexpr auto kOptions = std::to_array<Option>({
     {"field_delimiter", "STRING", kExportData, "/fieldDelimiter"},
     {"use_avro_logical_types", "BOOL", kExportData, "/useAvroLogicalTypes"},
     {"overwrite", "BOOL", kExportData, "/overwrite"},
+
+    {"uris", "ARRAY<STRING>", kFiles, "/files/sourceUris"},
+    {"format", "STRING", kFiles, "/files/sourceFormat"},
+    {"compression", "STRING", kFiles, "/files/compression"},
+    {"file_set_spec_type", "STRING", kFiles, "/files/fileSetSpecType"},
+    {"ignore_unknown_values", "BOOL", kFiles, "/files/ignoreUnknownValues"},
+    {"max_bad_records", "INT64", kFiles, "/files/maxBadRecords"},
+    {"hive_partition_uri_prefix", "STRING", kFiles,
+     "/files/hivePartitioningOptions/sourceUriPrefix"},
+    {"require_hive_partition_filter", "BOOL", kFiles,
+     "/files/hivePartitioningOptions/requirePartitionFilter"},
+    {"decimal_target_types", "ARRAY<STRING>", kFiles, "/files/decimalTargetTypes"},
+    {"reference_file_schema_uri", "STRING", kFiles, "/files/referenceFileSchemaUri"},
+    {"column_name_character_map", "STRING", kFiles, "/files/columnNameCharacterMap"},
+    {"enable_list_inference", "BOOL", kFiles, "/files/parquetOptions/enableListInference"},
+    {"enum_as_string", "BOOL", kFiles, "/files/parquetOptions/enumAsString"},
+    {"enable_logical_types", "BOOL", kFiles, "/files/useAvroLogicalTypes"},
+    {"field_delimiter", "STRING", kFiles, "/files/fieldDelimiter"},
+    {"quote", "STRING", kFiles, "/files/quote"},
+    {"encoding", "STRING", kFiles, "/files/encoding"},
+    {"skip_leading_rows", "INT64", kFiles, "/files/skipLeadingRows"},
+    {"allow_jagged_rows", "BOOL", kFiles, "/files/allowJaggedRows"},
+    {"allow_quoted_newlines", "BOOL", kFiles, "/files/allowQuotedNewlines"},
+    {"null_marker", "STRING", kFiles, "/files/nullMarker"},
+    {"null_markers", "ARRAY<STRING>", kFiles, "/files/nullMarkers"},
+    {"source_column_match", "STRING", kFiles, "/files/sourceColumnMatch"},
+    {"preserve_ascii_control_characters", "BOOL", kFiles, "/files/preserveAsciiControlCharacters"},
+    {"time_zone", "STRING", kFiles, "/files/timeZone"},
+    {"date_format", "STRING", kFiles, "/files/dateFormat"},
+    {"datetime_format", "STRING", kFiles, "/files/datetimeFormat"},
+    {"time_format", "STRING", kFiles, "/files/timeFormat"},
+    {"timestamp_format", "STRING", kFiles, "/files/timestampFormat"},
 });
 
 Json ToMember(const sql::Value& value, const sql::Type& type, const Option& option) {
@@ -63,6 +95,12 @@ Json ToMember(const sql::Value& value, const sql::Type& type, const Option& opti
   if (type.is(sql::Kind::kTimestamp)) return absl::StrCat(value.integer() / 1000);
   if (type.is(sql::Kind::kFloat64)) return absl::StrCat(std::llround(value.real() * option.millis));
   if (!type.is(sql::Kind::kArray)) return sql::ToText(value, type);
+  if (type.element().is(sql::Kind::kString)) {
+    Json texts = Json::array();
+    for (const sql::Value& text : value.items())
+      texts.push_back(ToMember(text, type.element(), option));
+    return texts;
+  }
   Json labels = Json::object();
   for (const sql::Value& label : value.items()) {
     if (label.null() || std::ranges::any_of(label.items(), &sql::Value::null))

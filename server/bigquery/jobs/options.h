@@ -16,7 +16,9 @@ enum Owner : unsigned {
   kMaterializedView = 8,
   kColumn = 16,
   kRoutine = 32,
-  kExportData = 64
+  kExportData = 64,
+  kFiles = 128,  // These go under "files", as the settings of a load.
+  kExternalTable = kTable | kFiles,
 };
 
 // NULL makes the member null, which removes it.

@@ -55,6 +55,9 @@ class QueryJob final : public sql::Script::Host {
       sql::FailAt(last.where,
                   "Transactions and temporary tables and functions require a script or session");
     }
+    context_.session.table_definitions.clear();
+    for (const auto& [name, files] : Member(settings_, "tableDefinitions").items())
+      context_.session.table_definitions[name] = files.dump();
     sql::Script script(*this, ReadParameters(settings_), context_.session.variables);
     const absl::Cleanup finish = [&] {
       context_.session.variables = script.variables();
@@ -117,7 +120,7 @@ class QueryJob final : public sql::Script::Host {
     } else if (name == "BQ.REFRESH_MATERIALIZED_VIEW") {
       parameters = {{"view", sql::Kind::kString}};  // Every view is always fresh.
     } else {
-      return Resolver(context_.catalog, context_.session).FindRoutine(path);
+      return Resolver(context_.catalog, context_.buckets, context_.session).FindRoutine(path);
     }
     return std::make_shared<sql::Routine>(sql::Routine{
         .kind = sql::Routine::Kind::kProcedure, .parameters = parameters, .body = "BEGIN END"});
@@ -178,6 +181,7 @@ class QueryJob final : public sql::Script::Host {
     if (parsed.kind == kDml) return statement.Dml(*parsed.dml);
     if (parsed.kind == kTruncate) return statement.Truncate(parsed.names);
     if (parsed.type_name == "EXPORT_DATA") return ExportData(context_, statement, *parsed.ddl);
+    if (parsed.kind == kLoadData) return statement.LoadData(*parsed.ddl);
     if (parsed.kind == kDdl) return statement.Ddl(parsed);
     if (parsed.kind != kQuery) return statement.ControlTransaction(parsed.kind);
     const sql::Plan plan = statement.analyzer().Query(*parsed.query);

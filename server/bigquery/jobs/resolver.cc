@@ -7,6 +7,7 @@
 #include <absl/strings/str_join.h>
 
 #include "server/bigquery/catalog/settings.h"
+#include "server/bigquery/jobs/external_table.h"
 #include "server/bigquery/jobs/information_schema.h"
 #include "server/bigquery/jobs/table_source.h"
 #include "server/bigquery/tables/scan.h"
@@ -85,6 +86,11 @@ std::shared_ptr<const sql::Table> Resolver::FindTable(const sql::ast::Path& path
                                                       std::optional<int64_t> time) {
   if (path.size() > 1 && absl::EqualsIgnoreCase(path.end()[-2], "INFORMATION_SCHEMA"))
     return InformationSchema(path, *this, list_jobs_);
+  if (const auto defined = session_.table_definitions.find(path.back());
+      path.size() == 1 && !time && defined != session_.table_definitions.end()) {
+    return External({.table = path.back()},
+                    {{"externalDataConfiguration", Json::parse(defined->second)}});
+  }
   const TableName name = NameOf(path);
   if (name.table == "__TABLES__") throw sql::Refusal("__TABLES__; use INFORMATION_SCHEMA");
   if (name.table.ends_with('*') && !time) return Wildcard(name);
@@ -103,8 +109,9 @@ std::shared_ptr<const sql::Table> Resolver::FindTable(const sql::ast::Path& path
     state = std::make_shared<Mutation>(state->table, state->view);
     state->view.end = Check(EndAt(state->view, absl::FromUnixMicros(*time)));
   }
-  if (!definition.is_view()) return TableOf(state);
+  if (definition.holds_rows()) return TableOf(state);
   const Json resource = Json::parse(definition.resource);
+  if (!definition.is_view()) return External(name, resource);
   auto view =
       std::make_shared<sql::Table>(sql::Table{.name = name.Id(), .project = name.parent.project});
   view->view_query =
@@ -113,6 +120,13 @@ std::shared_ptr<const sql::Table> Resolver::FindTable(const sql::ast::Path& path
     for (const Field& field : definition.fields) view->columns.push_back({field.name});
   }
   return view;
+}
+
+std::shared_ptr<const sql::Table> Resolver::External(const TableName& name, const Json& resource) {
+  std::shared_ptr<const sql::Table>& table = external_tables_[name.Id()];
+  if (!table)
+    table = ExternalTable(buckets_, name, resource, catalog_.environment().runtime.clock.Now());
+  return table;
 }
 
 // It has the columns of the table that was created last.
@@ -125,6 +139,9 @@ std::shared_ptr<const sql::Table> Resolver::Wildcard(const TableName& pattern) {
     if (!definition->name.table.starts_with(prefix)) continue;
     if (definition->is_view())
       sql::Fail("Views cannot be queried through prefix. First view ", definition->name.Id(), ".");
+    if (!definition->holds_rows())
+      sql::Fail("External tables cannot be queried through prefix. First one ",
+                definition->name.Id(), ".");
     const std::shared_ptr<Mutation> state = Pin(definition->name);
     const std::shared_ptr<const sql::Table> shard = TableOf(state);
     wildcard->shards.emplace_back(definition->name.table.substr(prefix.size()), shard);

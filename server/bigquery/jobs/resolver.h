@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/bigquery/catalog/catalog.h"
+#include "server/bigquery/files/buckets.h"
 #include "server/bigquery/jobs/session.h"
 
 namespace sluice::bigquery::jobs {
@@ -18,8 +19,9 @@ using JobLister = std::function<std::vector<Json>(const std::string& project)>;
 // the session's transaction.
 class Resolver : public sql::Catalog {
  public:
-  Resolver(bigquery::Catalog& catalog, Session& session, JobLister list_jobs = nullptr)
-      : catalog_(catalog), session_(session), list_jobs_(std::move(list_jobs)) {}
+  Resolver(bigquery::Catalog& catalog, const files::Buckets& buckets, Session& session,
+           JobLister list_jobs = nullptr)
+      : catalog_(catalog), buckets_(buckets), session_(session), list_jobs_(std::move(list_jobs)) {}
 
   std::shared_ptr<const sql::Table> FindTable(const sql::ast::Path& path,
                                               std::optional<int64_t> time) override;
@@ -35,11 +37,14 @@ class Resolver : public sql::Catalog {
 
  private:
   std::shared_ptr<const sql::Table> Wildcard(const TableName& pattern);
+  std::shared_ptr<const sql::Table> External(const TableName& name, const Json& resource);
 
   bigquery::Catalog& catalog_;
+  const files::Buckets& buckets_;
   Session& session_;
   const JobLister list_jobs_;
   Session::Mutations pinned_;
+  std::map<std::string, std::shared_ptr<const sql::Table>> external_tables_;
 };
 
 std::shared_ptr<const sql::Routine> RoutineOf(const sql::ast::Ddl& ddl, const std::string& project);

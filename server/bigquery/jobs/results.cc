@@ -73,18 +73,6 @@ void Widen(Json& fields, const Json& written, const Json& options) {
   }
 }
 
-void CheckSameLayout(const Json& resource, const Json& settings) {
-  for (const char* name : kLayout) {
-    for (const auto& [key, value] : Member(settings, name).items()) {
-      if (key != "expirationMs" && Member(Member(resource, name), key) != value) {
-        throw sql::Error(
-            InvalidArgument("Incompatible table partitioning specification: the job's ", name,
-                            " is not the table's."));
-      }
-    }
-  }
-}
-
 void DeletePartition(Mutation& mutation, Partition partition) {
   Scan scan(mutation.view, {.partition = partition, .order = ScanOptions::Order::kStored});
   for (Chunk chunk; (chunk = Check(scan.Next())).size() > 0;)
@@ -92,6 +80,19 @@ void DeletePartition(Mutation& mutation, Partition partition) {
 }
 
 }  // namespace
+
+void CheckSameLayout(const Json& resource, const Json& settings) {
+  for (const char* name : kLayout) {
+    for (const auto& [key, value] : Member(settings, name).items()) {
+      if (key != "expirationMs" && key != "requirePartitionFilter" &&
+          Member(Member(resource, name), key) != value) {
+        throw sql::Error(
+            InvalidArgument("Incompatible table partitioning specification: the job's ", name,
+                            " is not the table's."));
+      }
+    }
+  }
+}
 
 TableName Statement::HiddenTable(Json& resource) {
   const Environment& environment = job_.catalog.environment();
@@ -240,10 +241,13 @@ void Statement::WriteTo(const TableName& destination, const sql::Plan& plan, con
 sql::Plan Statement::Everything(const TableName& name) {
   const std::shared_ptr<Mutation> state = resolver_.Pin(name);
   const TableDefinition& definition = *state->view.definition;
-  if (definition.is_view())
-    throw sql::Error(InvalidArgument(name.Id(), " is a view, which cannot be copied."));
+  if (!definition.holds_rows()) {
+    throw sql::Error(InvalidArgument(name.Id(), " is ",
+                                     definition.is_view() ? "a view" : "an external table",
+                                     ", which cannot be copied."));
+  }
   const std::shared_ptr<sql::Table> table = TableOf(state);
-  table->requires_partition_filter = false;
+  table->filter_columns.clear();
   std::vector<int> columns(definition.fields.size());
   std::iota(columns.begin(), columns.end(), 0);
   if (ByIngestionTime(definition)) columns.push_back(table->partition_column);

@@ -25,7 +25,8 @@ struct Session {
   std::vector<sql::NamedValue> variables;
   std::map<std::string, TableName> temporary_tables;
   std::map<std::string, std::shared_ptr<const sql::Routine>>
-      temporary_routines;  // By lower-case name.
+      temporary_routines;                                // By lower-case name.
+  std::map<std::string, std::string> table_definitions;  // The running job's, as JSON.
   std::optional<Mutations> transaction;
   bool ended = false;
 };

@@ -16,7 +16,7 @@ constexpr int64_t kLeastBilledPerTable = 10 * kMebibyte;
 
 Statement::Statement(JobContext& job, const sql::Bindings& bindings)
     : job_(job),
-      resolver_(job.catalog, job.session, job.list_jobs),
+      resolver_(job.catalog, job.buckets, job.session, job.list_jobs),
       analyzer_(
           resolver_, bindings,
           {absl::ToUnixMicros(job.catalog.environment().runtime.clock.Now()), std::string(kUser)}) {

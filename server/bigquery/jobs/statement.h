@@ -29,6 +29,9 @@ struct JobContext {
   int64_t billed_bytes = 0;
 };
 
+// Throws if a job's settings have a partitioning or clustering that the table's resource lacks.
+void CheckSameLayout(const Json& resource, const Json& settings);
+
 // One attempt at one statement. Its methods throw sql::Error; ABORTED means that another attempt
 // may succeed.
 class Statement {
@@ -60,6 +63,9 @@ class Statement {
   // Checks the query of a view's resource, and sets its schema.
   void DescribeView(const std::string& project, Json& resource);
 
+  // file_statements.cc
+  void LoadData(const sql::ast::Ddl& ddl);
+
  private:
   // results.cc
   TableName HiddenTable(Json& resource);
@@ -81,6 +87,9 @@ class Statement {
   std::string AlterOrDropTable(const sql::ast::Ddl& ddl);
   Json FieldFor(const sql::ast::ColumnDefinition& column);
   void AddLayout(const sql::ast::Ddl& ddl, Json& resource);
+  // file_statements.cc
+  Json FileSettings(const sql::ast::Ddl& ddl, Json& described);
+  void AddExternalSource(const sql::ast::Ddl& ddl, Json& resource);
   // alter.cc
   void Alter(const TableName& name, const sql::ast::Ddl& ddl);
   void AlterColumn(const sql::ast::Alteration& change, Json& resource, TableDefinition& before);

@@ -18,17 +18,6 @@ namespace {
 
 using sql::Check;
 
-sql::ColumnData DataOf(const arrow::ArrayData& array) {
-  const auto buffer = [&](size_t index) {
-    return index < array.buffers.size() && array.buffers[index] ? array.buffers[index]->data()
-                                                                : nullptr;
-  };
-  sql::ColumnData data{array.offset, array.null_count == 0 ? nullptr : buffer(0), buffer(1),
-                       reinterpret_cast<const char*>(buffer(2))};
-  for (const auto& child : array.child_data) data.children.push_back(DataOf(*child));
-  return data;
-}
-
 // Whether the partition may hold a value within the bounds.
 bool Overlaps(const Partitioning& partitioning, const std::optional<sql::Bounds>& bounds,
               Partition partition) {
@@ -222,6 +211,17 @@ bool HasPicoseconds(const Field& field) {
 
 }  // namespace
 
+sql::ColumnData DataOf(const arrow::ArrayData& array) {
+  const auto buffer = [&](size_t index) {
+    return index < array.buffers.size() && array.buffers[index] ? array.buffers[index]->data()
+                                                                : nullptr;
+  };
+  sql::ColumnData data{array.offset, array.null_count == 0 ? nullptr : buffer(0), buffer(1),
+                       reinterpret_cast<const char*>(buffer(2))};
+  for (const auto& child : array.child_data) data.children.push_back(DataOf(*child));
+  return data;
+}
+
 bool ByIngestionTime(const TableDefinition& table) {
   return table.partitioning.by_time() && !table.partitioning.column;
 }
@@ -258,7 +258,8 @@ std::shared_ptr<sql::Table> TableOf(std::shared_ptr<const Mutation> state) {
     table->columns.push_back(
         {.name = "_PARTITIONTIME", .type = sql::Kind::kTimestamp, .pseudo = true});
   }
-  table->requires_partition_filter = Member(resource, "requirePartitionFilter") == true;
+  if (Member(resource, "requirePartitionFilter") == true)
+    table->filter_columns = {table->partition_column};
   table->source = std::make_shared<TableSource>(std::move(state));
   return table;
 }

@@ -17,6 +17,7 @@ namespace {
 
 constexpr int64_t kUsualWaitMillis = 10'000;
 constexpr int64_t kLongestWaitMillis = 200'000;
+constexpr absl::Duration kWaitForLoad = absl::Seconds(2);
 
 jobs::JobName NameOf(const Request& request) { return {request.project(), request.path.at("job")}; }
 std::string Dump(const Json& json) {
@@ -119,9 +120,15 @@ absl::Status GetQueryResults(const Request& request, Reply reply) {
                                              "bigquery#getQueryResultsResponse"));
 }
 
-Response GetJob(const Request& request) {
+// Clients sleep for a second between looks at a load, which is longer than most take here.
+absl::Status GetJob(const Request& request, Reply reply) {
   ASSIGN_OR_RETURN(const Json job, request.jobs.Get(NameOf(request)));
-  return Dump(job);
+  if (job["configuration"].contains("load")) {
+    return request.jobs.Await(NameOf(request), kWaitForLoad,
+                              [reply = std::move(reply)](const Json& late) { reply(Dump(late)); });
+  }
+  reply(Dump(job));
+  return absl::OkStatus();
 }
 
 Response CancelJob(const Request& request) {

@@ -238,6 +238,7 @@ Response DeleteDataset(const Request& request) {
 Response InsertTable(const Request& request) {
   ASSIGN_OR_RETURN(Json body, request.Body());
   RETURN_IF_ERROR(request.jobs.DescribeView(request.project(), body));
+  RETURN_IF_ERROR(request.jobs.DescribeFiles(body));
   ASSIGN_OR_RETURN(const auto table, request.catalog.CreateTable(request.dataset(), body));
   return ShowTable(request, *table);
 }
@@ -271,9 +272,17 @@ Response UpdateTable(const Request& request) {
   if (name.decorator)
     return InvalidArgument("A partition cannot be updated; leave the decorator out.");
   ASSIGN_OR_RETURN(const bool autodetect, request.Flag("autodetect_schema"));
-  if (autodetect) return NotSupported("autodetect_schema");
   ASSIGN_OR_RETURN(ResourceUpdate update, UpdateOf(request));
   RETURN_IF_ERROR(request.jobs.DescribeView(request.project(), update.body));
+  if (autodetect || Member(update.body, "externalDataConfiguration").contains("schema")) {
+    ASSIGN_OR_RETURN(const auto old, request.catalog.GetTable(name));
+    Json resource = Json::parse(old->definition()->resource);
+    if (!resource.contains("externalDataConfiguration"))
+      return InvalidArgument("Only an external table can take its schema from files.");
+    resource.erase("schema");
+    ASSIGN_OR_RETURN(update.body, update.ApplyTo(resource));
+    RETURN_IF_ERROR(request.jobs.DescribeFiles(update.body));
+  }
   ASSIGN_OR_RETURN(const auto table, request.catalog.UpdateTable(name, update));
   return ShowTable(request, *table);
 }

@@ -63,7 +63,6 @@ Response DeleteTable(const Request& request);
 Response ListRows(const Request& request);
 Response InsertAll(const Request& request);
 
-Response GetJob(const Request& request);
 Response ListJobs(const Request& request);
 Response CancelJob(const Request& request);
 Response DeleteJob(const Request& request);
@@ -71,6 +70,7 @@ Response DeleteJob(const Request& request);
 // These answer through `reply`, perhaps later, unless they return an error.
 using Reply = std::function<void(Response)>;
 absl::Status InsertJob(const Request& request, Reply reply);
+absl::Status GetJob(const Request& request, Reply reply);
 absl::Status Query(const Request& request, Reply reply);
 absl::Status GetQueryResults(const Request& request, Reply reply);
 

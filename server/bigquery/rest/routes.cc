@@ -11,6 +11,7 @@
 #include "server/bigquery/rest/discovery.h"
 #include "server/bigquery/rest/parked_scans.h"
 #include "server/bigquery/rest/request.h"
+#include "server/bigquery/rest/uploads.h"
 #include "server/bigquery/tables/keys.h"
 #include "server/common/status.h"
 #include "server/iam/policies.h"
@@ -45,7 +46,7 @@ constexpr Route kRoutes[] = {
     {"POST", "/datasets/{dataset}/tables/{table}/insertAll", InsertAll},
     {"POST", "/jobs", nullptr, InsertJob},
     {"GET", "/jobs", ListJobs},
-    {"GET", "/jobs/{job}", GetJob},
+    {"GET", "/jobs/{job}", nullptr, GetJob},
     {"POST", "/jobs/{job}/cancel", CancelJob},
     {"DELETE", "/jobs/{job}/delete", DeleteJob},
     {"POST", "/queries", nullptr, Query},
@@ -207,7 +208,16 @@ void AddRoutes(Catalog& catalog, jobs::Jobs& jobs, transport::MethodTable& table
       table.AddHttp("*", absl::StrCat(prefix, feature.path), Refuse(NotSupported(feature.name)));
     }
   }
-  table.AddHttp("*", "/upload/**", Refuse(NotSupported("BigQuery load jobs")));
+  table.AddHttp(
+      "*", "/upload/bigquery/v2/projects/{project}/jobs",
+      [&catalog, &jobs, scans, uploads = std::make_shared<Uploads>()](
+          std::shared_ptr<transport::HttpCall> call, transport::PathVariables path) {
+        catalog.environment().runtime.workers.Post(
+            [&catalog, &jobs, scans, uploads, call = std::move(call), path = std::move(path)] {
+              auto response = uploads->Serve({catalog, jobs, *scans, call->request(), path});
+              call->Reply(response.ok() ? *std::move(response) : ToHttp(response.status()));
+            });
+      });
 }
 
 }  // namespace sluice::bigquery::rest

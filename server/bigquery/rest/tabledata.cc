@@ -151,7 +151,7 @@ Response ListPage(const Request& request, const std::optional<View>& frozen) {
   ASSIGN_OR_RETURN(const int64_t most_rows, request.Count("maxResults", limits::kListedRows));
   ASSIGN_OR_RETURN(const TimestampFormat format, TimestampFormatOf(request));
   const auto definition = table->definition();
-  if (definition->is_view())
+  if (!definition->holds_rows())
     return InvalidArgument("Cannot list a table of type ", definition->type, ".");
   ScanOptions options;
   ASSIGN_OR_RETURN(options.partition, definition->partitioning.Resolve(name));

@@ -9,6 +9,7 @@
 
 #include "server/bigquery/rows/append_decoder.h"
 #include "server/bigquery/rows/arrow_util.h"
+#include "server/bigquery/rows/arrow_values.h"
 #include "server/common/status.h"
 #include "server/common/wire.h"
 
@@ -17,104 +18,6 @@ namespace {
 
 // What a compressed batch may grow to.
 constexpr int64_t kMostDecompressedBytes = 512 << 20;
-
-struct ColumnPlan {
-  Column* column = nullptr;
-  arrow::Type::type type = arrow::Type::NA;
-  int decimal_scale = 0;
-  bool nanoseconds = false;
-  std::vector<ColumnPlan> children;
-};
-
-absl::Status PutValue(const ColumnPlan& plan, const arrow::ArraySpan& array, int64_t index,
-                      int64_t slot);
-
-// The hot loop, into which PutValue is inlined.
-[[gnu::flatten]] absl::Status PutChildren(const ColumnPlan& plan,
-                                          const std::vector<arrow::ArraySpan>& arrays,
-                                          int64_t index, int64_t slot) {
-  for (size_t i = 0; i < plan.children.size(); ++i) {
-    if (!IsNullAt(arrays[i], index))
-      RETURN_IF_ERROR(PutValue(plan.children[i], arrays[i], index, slot));
-  }
-  return absl::OkStatus();
-}
-
-[[gnu::noinline]] absl::Status PutRecord(const ColumnPlan& plan, const arrow::ArraySpan& array,
-                                         int64_t index, int64_t slot) {
-  Column& column = *plan.column;
-  RETURN_IF_ERROR(column.OpenRecord(slot));
-  RETURN_IF_ERROR(PutChildren(plan, array.child_data, array.offset + index, slot));
-  return column.CloseRecord(slot);
-}
-
-[[gnu::noinline]] absl::Status PutElements(const ColumnPlan& plan, const arrow::ArraySpan& array,
-                                           int64_t index, int64_t slot) {
-  const auto [begin, end] = BoundsAt(array, index);
-  RETURN_IF_ERROR(plan.column->Charge(end - begin));
-  for (int64_t i = begin; i < end; ++i) {
-    if (IsNullAt(array.child_data[0], i)) return plan.column->Invalid("An array cannot hold NULL");
-    RETURN_IF_ERROR(
-        PutValue(plan.children[0], array.child_data[0], i, plan.column->AddElement(slot)));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status PutValue(const ColumnPlan& plan, const arrow::ArraySpan& array, int64_t index,
-                      int64_t slot) {
-  Column& column = *plan.column;
-  switch (plan.type) {
-    case arrow::Type::BOOL:
-      return column.PutInteger(slot, TruthAt(array, index) ? 1 : 0);
-    case arrow::Type::INT8:
-      return column.PutInteger(slot, ValueAt<int8_t>(array, index));
-    case arrow::Type::UINT8:
-      return column.PutInteger(slot, ValueAt<uint8_t>(array, index));
-    case arrow::Type::INT16:
-      return column.PutInteger(slot, ValueAt<int16_t>(array, index));
-    case arrow::Type::UINT16:
-      return column.PutInteger(slot, ValueAt<uint16_t>(array, index));
-    case arrow::Type::INT32:
-    case arrow::Type::DATE32:
-      return column.PutInteger(slot, ValueAt<int32_t>(array, index));
-    case arrow::Type::UINT32:
-      return column.PutInteger(slot, ValueAt<uint32_t>(array, index));
-    case arrow::Type::INT64:
-      return column.PutInteger(slot, ValueAt<int64_t>(array, index));
-    case arrow::Type::UINT64:
-      return column.PutUnsigned(slot, ValueAt<uint64_t>(array, index));
-    case arrow::Type::FLOAT:
-      return column.PutDouble(slot, ValueAt<float>(array, index));
-    case arrow::Type::DOUBLE:
-      return column.PutDouble(slot, ValueAt<double>(array, index));
-    case arrow::Type::DECIMAL128:
-      return column.PutDecimal(slot, *DecimalFromBytes(FixedBytesAt(array, index, 16)),
-                               plan.decimal_scale);
-    case arrow::Type::DECIMAL256:
-      return column.PutDecimal(slot, ValueAt<Decimal>(array, index), plan.decimal_scale);
-    case arrow::Type::STRING:
-    case arrow::Type::BINARY:
-      return column.PutText(slot, StringAt(array, index));
-    case arrow::Type::TIME64:
-    case arrow::Type::TIMESTAMP: {
-      const auto time = ValueAt<int64_t>(array, index);
-      if (column.field().type != Type::kPicoTimestamp) return column.PutMicros(slot, time);
-      return column.PutInstant(slot, Picos{time} * (plan.nanoseconds ? 1000 : kPicosPerMicro));
-    }
-    case arrow::Type::INTERVAL_MONTHS:
-      return column.PutInterval(slot, {.months = ValueAt<int32_t>(array, index)});
-    case arrow::Type::INTERVAL_DAY_TIME: {
-      const auto [days, millis] = ValueAt<std::array<int32_t, 2>>(array, index);
-      return column.PutInterval(slot, {.days = days, .nanos = int64_t{millis} * 1'000'000});
-    }
-    case arrow::Type::INTERVAL_MONTH_DAY_NANO:
-      return column.PutInterval(slot, ValueAt<Interval>(array, index));
-    case arrow::Type::LIST:
-      return PutElements(plan, array, index, slot);
-    default:
-      return PutRecord(plan, array, index, slot);
-  }
-}
 
 bool HasUnit(const arrow::DataType& type, arrow::Type::type id, arrow::TimeUnit::type unit) {
   if (type.id() != id) return false;
@@ -205,12 +108,12 @@ class ArrowDecoder final : public AppendDecoder {
 
     const std::vector<arrow::ArraySpan> columns = Spans(*batch);
     for (int64_t i = 0, count = (*batch)->num_rows(); i < count; ++i) {
-      if (!AddRow([&](int64_t slot) { return PutChildren(row_, columns, i, slot); })) break;
+      if (!AddRow([&](int64_t slot) { return PutArrowFields(row_, columns, i, slot); })) break;
     }
     return absl::OkStatus();
   }
 
-  absl::Status PlanChildren(const arrow::FieldVector& fields, Column& record, ColumnPlan& plan) {
+  absl::Status PlanChildren(const arrow::FieldVector& fields, Column& record, ArrowPlan& plan) {
     for (const auto& field : fields) {
       ASSIGN_OR_RETURN(Column* const column, Bind(record, field->name()));
       if (column != nullptr)
@@ -219,18 +122,13 @@ class ArrowDecoder final : public AppendDecoder {
     return CheckBound(record);
   }
 
-  absl::Status Plan(const arrow::DataType& type, Column& column, ColumnPlan& plan) {
+  absl::Status Plan(const arrow::DataType& type, Column& column, ArrowPlan& plan) {
     if (!Fits(type, column)) {
       return InvalidArgument("The Arrow field mismatched with BigQuery field at ", column.path(),
                              ", the Arrow field type ", type.ToString(), ", BigQuery field type ",
                              column.is_array() ? "REPEATED " : "", TypeName(column.field().type));
     }
-    plan.column = &column;
-    plan.type = type.id();
-    plan.nanoseconds = HasUnit(type, arrow::Type::TIMESTAMP, arrow::TimeUnit::NANO);
-    if (arrow::is_decimal(type.id())) {
-      plan.decimal_scale = static_cast<const arrow::DecimalType&>(type).scale();
-    }
+    plan = ArrowPlan::Of(type, column);
     if (column.is_array())
       return Plan(*type.field(0)->type(), column.element(), plan.children.emplace_back());
     return column.field().nested() ? PlanChildren(type.fields(), column, plan) : absl::OkStatus();
@@ -240,7 +138,7 @@ class ArrowDecoder final : public AppendDecoder {
 
   arrow::ipc::DictionaryMemo dictionaries_;
   std::shared_ptr<arrow::Schema> schema_;
-  ColumnPlan row_;
+  ArrowPlan row_;
 };
 
 }  // namespace

@@ -226,9 +226,13 @@ absl::Status Column::PutBytes(int64_t slot, std::string_view bytes) {
 
 absl::Status Column::PutDecimal(int64_t slot, const Decimal& value, int scale) {
   const DecimalFormat format = decimal_format();
-  if (scale == format.stored_scale && scale == format.rounded_scale &&
-      HasAtMostDigits(value, format.integer_digits + scale)) {
-    PutWords(slot, value.data());
+  // The first digit of a BIGNUMERIC is only partly there, so scaling up could overflow it.
+  const int integer_digits = scale == format.stored_scale
+                                 ? format.integer_digits
+                                 : std::min(format.integer_digits, kBigNumericIntegerDigits - 1);
+  if (type_ != Type::kString && scale >= 0 && scale <= format.rounded_scale &&
+      HasAtMostDigits(value, integer_digits + scale)) {
+    PutWords(slot, ScaleUp(value, format.stored_scale - scale).data());
     return absl::OkStatus();
   }
   std::string text;

@@ -99,8 +99,11 @@ absl::Status Misplaced(const Column& column, std::string_view before,
 
 class JsonDecoder::Walker {
  public:
-  Walker(RowBatch& batch, Dialect dialect, bool ignore_unknown_fields)
-      : batch_(batch), dialect_(dialect), ignore_unknown_fields_(ignore_unknown_fields) {
+  Walker(RowBatch& batch, Dialect dialect, bool ignore_unknown_fields, PutText put_text)
+      : batch_(batch),
+        dialect_(dialect),
+        ignore_unknown_fields_(ignore_unknown_fields),
+        put_text_(std::move(put_text)) {
     for (Column& column : batch.root().children()) {
       if (column.field().default_value != nullptr) unmentioned_[&column] = true;
     }
@@ -110,8 +113,8 @@ class JsonDecoder::Walker {
     for (auto& [column, unmentioned] : unmentioned_) unmentioned = true;
     RETURN_IF_ERROR(
         ForEachTopMember(parser_, object, padded_, [&](std::string_view key, json::value value) {
-          Column* const column = dialect_ == Dialect::kInsertAll ? batch_.root().FindChild(key)
-                                                                 : batch_.FindColumn(key);
+          Column* const column = dialect_ == Dialect::kSubscription ? batch_.FindColumn(key)
+                                                                    : batch_.root().FindChild(key);
           if (column != nullptr && column->field().default_value != nullptr)
             unmentioned_[column] = false;
           return PutMember(batch_.root(), key, column, value, slot);
@@ -134,6 +137,13 @@ class JsonDecoder::Walker {
 
   absl::Status Put(Column& column, json::value value, int64_t slot) {
     ASSIGN_OR_RETURN(const json::json_type type, Checked(value.type()));
+    if (dialect_ == Dialect::kLoad && !column.is_array() &&
+        (column.field().type == Type::kJson ||
+         (column.field().type == Type::kGeography && type == json::json_type::object))) {
+      std::string_view document;
+      RETURN_IF_ERROR(Checked(value.raw_json().get(document)));
+      return column.PutText(slot, document);
+    }
     if (column.is_array() != (type == json::json_type::array)) {
       return Misplaced(column, column.is_array()
                                    ? "Repeated value added outside of an array, field: "
@@ -147,6 +157,7 @@ class JsonDecoder::Walker {
     if (type == json::json_type::array) {
       return ForEachElement(value, [&](json::value element) {
         if (IsNull(element)) return Misplaced(column, "Field value of ", " cannot be empty.");
+        RETURN_IF_ERROR(column.Charge(1));
         return Put(column.element(), element, column.AddElement(slot));
       });
     }
@@ -170,6 +181,7 @@ class JsonDecoder::Walker {
 
   absl::Status PutString(Column& column, std::string_view text, int64_t slot) {
     const Type type = column.field().type;
+    if (put_text_ && type != Type::kString) return put_text_(column, slot, text);
     if (type == Type::kBytes) {
       if (absl::Base64Unescape(text, &bytes_) || absl::WebSafeBase64Unescape(text, &bytes_)) {
         return column.PutBytes(slot, bytes_);
@@ -184,6 +196,7 @@ class JsonDecoder::Walker {
   absl::Status PutNumber(Column& column, std::string_view digits, int64_t slot) {
     const Type type = column.field().type;
     const bool timestamp = IsTimestamp(type);
+    if (timestamp && put_text_) return put_text_(column, slot, digits);
     if (timestamp && dialect_ == Dialect::kInsertAll) {
       const auto picos = ParseDecimal(digits, {12, 20, type == Type::kTimestamp ? 6 : 12});
       if (picos) return column.PutInstant(slot, std::bit_cast<std::array<Picos, 2>>(*picos)[0]);
@@ -209,14 +222,17 @@ class JsonDecoder::Walker {
   RowBatch& batch_;
   const Dialect dialect_;
   const bool ignore_unknown_fields_;
+  const PutText put_text_;
   absl::flat_hash_map<Column*, bool> unmentioned_;  // For the columns that have a default.
   json::parser parser_;
   std::vector<char> padded_;
   std::string bytes_;
 };
 
-JsonDecoder::JsonDecoder(RowBatch& batch, Dialect dialect, bool ignore_unknown_fields)
-    : walker_(std::make_unique<Walker>(batch, dialect, ignore_unknown_fields)) {}
+JsonDecoder::JsonDecoder(RowBatch& batch, Dialect dialect, bool ignore_unknown_fields,
+                         PutText put_text)
+    : walker_(
+          std::make_unique<Walker>(batch, dialect, ignore_unknown_fields, std::move(put_text))) {}
 
 JsonDecoder::~JsonDecoder() = default;
 

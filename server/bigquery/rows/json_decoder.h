@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -17,9 +18,13 @@ class JsonDecoder {
  public:
   // In insertAll, a number is a TIMESTAMP's seconds, and there are no pseudocolumns. In a
   // subscription, it is what it is in protobuf rows: days, microseconds or a packed civil time.
-  enum class Dialect { kInsertAll, kSubscription };
+  // In a load, a JSON column takes any value as it stands, and `put_text` reads the strings and
+  // the timestamps of other columns.
+  enum class Dialect { kInsertAll, kSubscription, kLoad };
+  using PutText = std::function<absl::Status(Column&, int64_t slot, std::string_view text)>;
 
-  JsonDecoder(RowBatch& batch, Dialect dialect, bool ignore_unknown_fields);
+  JsonDecoder(RowBatch& batch, Dialect dialect, bool ignore_unknown_fields,
+              PutText put_text = nullptr);
   ~JsonDecoder();
 
   // Fills the row that the batch is adding.

@@ -54,6 +54,7 @@ class RowBatch {
     return column == &change_type_ || column == &sequence_number_;
   }
   int64_t size() const { return size_; }
+  int64_t cells() const { return cells_; }
   bool has_changes() const { return !changes_.empty(); }
 
   void Start(absl::Time now);

@@ -238,8 +238,10 @@ absl::StatusOr<api::ReadSession> ReadSessions::Create(
   ASSIGN_OR_RETURN(const TableName name, TableName::ParsePath(session.table()));
   RETURN_IF_ERROR(CheckOptions(session));
   ASSIGN_OR_RETURN(auto table, catalog_.GetTable(name));
-  if (table->definition()->is_view())
-    return InvalidArgument("A read session cannot read the view ", name.Id(), ".");
+  if (const auto definition = table->definition(); !definition->holds_rows()) {
+    return InvalidArgument("A read session cannot read the ",
+                           definition->is_view() ? "view " : "external table ", name.Id(), ".");
+  }
   if (session.read_options().row_restriction().empty() && !name.decorator &&
       Member(Json::parse(table->definition()->resource), "requirePartitionFilter") == true) {
     return InvalidArgument("Cannot query over table '", name.Id(),

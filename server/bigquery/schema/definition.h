@@ -15,7 +15,7 @@ namespace sluice::bigquery {
 // What a table's settings come to. An update makes a new one, so it is shared without locks.
 struct TableDefinition {
   TableName name;
-  std::string type = "TABLE";  // Or VIEW, MATERIALIZED_VIEW or SNAPSHOT.
+  std::string type = "TABLE";  // Or VIEW, MATERIALIZED_VIEW, SNAPSHOT or EXTERNAL.
   std::string location;
   absl::Time expires = absl::InfiniteFuture();
 
@@ -29,6 +29,7 @@ struct TableDefinition {
   std::map<std::string, uint32_t> column_ids;  // By dotted, lower-case path.
 
   bool is_view() const { return type.ends_with("VIEW"); }
+  bool holds_rows() const { return type == "TABLE" || type == "SNAPSHOT"; }
 };
 
 }  // namespace sluice::bigquery

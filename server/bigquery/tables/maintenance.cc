@@ -83,6 +83,28 @@ absl::Status AbsorbSmallRuns(const View& view, Rewrite& rewrite) {
   }
 }
 
+// Starts the rewrite with the oldest buffered rows. Says whether more of them are due.
+absl::StatusOr<bool> GatherBuffer(const View& view, absl::Time cutoff, Rewrite& rewrite) {
+  const int64_t most_rows = RunRows(Width(view.definition->fields));
+  rewrite.begin = view.progress.extracted_end();
+  Scan scan = ScanEverything(view, rewrite.begin);
+  bool more = true;
+  while (more && rewrite.size.rows < most_rows && rewrite.size.bytes < kRunBytes) {
+    ASSIGN_OR_RETURN(Chunk chunk, scan.Next(most_rows - rewrite.size.rows, kRunBytes));
+    const int64_t due = std::ranges::upper_bound(chunk.visible_times, absl::ToUnixMicros(cutoff)) -
+                        chunk.visible_times.begin();
+    more = due > 0 && due == chunk.size();
+    if (due < chunk.size()) {
+      scan.Unread(chunk.size());
+      if (due == 0) break;
+      ASSIGN_OR_RETURN(chunk, scan.Next(due));
+    }
+    if (due > 0) rewrite.Add(std::move(chunk));
+  }
+  rewrite.end = scan.position().ordinal;
+  return more;
+}
+
 // Deletes the buffer's entries up to `end`, and the blocks in streams that they revealed.
 absl::Status StageBufferRemoval(const View& view, int64_t end, storage::Batch& batch) {
   const int64_t begin = view.progress.extracted_end();
@@ -107,12 +129,9 @@ absl::Status StageBufferRemoval(const View& view, int64_t end, storage::Batch& b
   return entries->status();
 }
 
-void NoteErasure(Table::Transaction& transaction) {
-  transaction.StartEpoch();
-  transaction.ChangeProgress().set_erased_time(absl::ToUnixMicros(transaction.now()));
-}
-
-absl::Status Commit(Table& table, const View& view, Rewrite rewrite) {
+// Locks the table only for its last step, unless there is an `open` transaction on `batch`.
+absl::Status Commit(Table& table, const View& view, Rewrite rewrite, storage::Batch& batch,
+                    Table::Transaction* open) {
   storage::Store& store = table.environment().store;
   const uint64_t id = view.table_id;
   RETURN_IF_ERROR(AbsorbSmallRuns(view, rewrite));
@@ -124,7 +143,6 @@ absl::Status Commit(Table& table, const View& view, Rewrite rewrite) {
   run.set_begin(rewrite.begin);
   run.set_end(rewrite.end);
 
-  storage::Batch batch;
   batch.Delete(keys::UnfinishedRuns(id).Number(run_id));
   for (const stored::Run& old : rewrite.old_runs) {
     batch.Delete(keys::Runs(id).Number(old.end()));
@@ -138,7 +156,11 @@ absl::Status Commit(Table& table, const View& view, Rewrite rewrite) {
     by == kByDml ? deleted.push_back(row) : batch.Delete(keys::Replaced(id).Number(row).Number(by));
   }
 
-  ASSIGN_OR_RETURN(auto transaction, Table::Transaction::Begin(table, batch));
+  std::optional<Table::Transaction> own;
+  if (open == nullptr) {
+    ASSIGN_OR_RETURN(own, Table::Transaction::Begin(table, batch));
+  }
+  Table::Transaction& transaction = own ? *own : *open;
   RETURN_IF_ERROR(StageDeletions(table, std::move(deleted), false, batch));
   if (!replaced.empty() || SizeOf(run).rows < rewrite.size.rows) NoteErasure(transaction);
   transaction.ChangeProgress().set_extracted_end(
@@ -150,29 +172,16 @@ absl::Status Commit(Table& table, const View& view, Rewrite rewrite) {
   return transaction.Commit();
 }
 
+absl::Status Commit(Table& table, const View& view, Rewrite rewrite) {
+  storage::Batch batch;
+  return Commit(table, view, std::move(rewrite), batch, nullptr);
+}
+
 absl::Status ErasePartitions(Table& table, absl::FunctionRef<bool(Partition)> doomed) {
   const auto lock = table.LockRuns();
   ASSIGN_OR_RETURN(const View view, table.Pin());
   storage::Batch batch;
-  RETURN_IF_ERROR(ForEachRun(view, 0, [&](const stored::Run& run) {
-    stored::Run rest = run;
-    rest.clear_segments();
-    for (const auto& segment : run.segments()) {
-      if (doomed(segment.partition())) {
-        batch.DeleteRange(
-            keys::Segments(table.id()).Number(run.id()).Number(segment.number()).All());
-      } else {
-        *rest.add_segments() = segment;
-      }
-    }
-    if (rest.segments().empty()) {
-      batch.Delete(keys::Runs(table.id()).Number(run.end()));
-      batch.DeleteRange(keys::Replaced(table.id()).Between(run.begin(), run.end()));
-    } else if (rest.segments_size() < run.segments_size()) {
-      batch.Put(keys::Runs(table.id()).Number(run.end()), rest.SerializeAsString());
-    }
-    return true;
-  }));
+  RETURN_IF_ERROR(StagePartitionErasure(view, doomed, batch));
   if (batch.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(auto transaction, Table::Transaction::Begin(table, batch));
   NoteErasure(transaction);
@@ -216,23 +225,8 @@ absl::StatusOr<bool> PurgeOneRun(Table& table) {
 absl::StatusOr<bool> ExtractRun(Table& table, absl::Time cutoff) {
   const auto lock = table.LockRuns();
   ASSIGN_OR_RETURN(const View view, table.Pin());
-  const int64_t most_rows = RunRows(Width(view.definition->fields));
-  Rewrite rewrite{.begin = view.progress.extracted_end()};
-  Scan scan = ScanEverything(view, rewrite.begin);
-  bool more = true;
-  while (more && rewrite.size.rows < most_rows && rewrite.size.bytes < kRunBytes) {
-    ASSIGN_OR_RETURN(Chunk chunk, scan.Next(most_rows - rewrite.size.rows, kRunBytes));
-    const int64_t due = std::ranges::upper_bound(chunk.visible_times, absl::ToUnixMicros(cutoff)) -
-                        chunk.visible_times.begin();
-    more = due > 0 && due == chunk.size();
-    if (due < chunk.size()) {
-      scan.Unread(chunk.size());
-      if (due == 0) break;
-      ASSIGN_OR_RETURN(chunk, scan.Next(due));
-    }
-    if (due > 0) rewrite.Add(std::move(chunk));
-  }
-  rewrite.end = scan.position().ordinal;
+  Rewrite rewrite;
+  ASSIGN_OR_RETURN(const bool more, GatherBuffer(view, cutoff, rewrite));
   if (rewrite.end > rewrite.begin) RETURN_IF_ERROR(Commit(table, view, std::move(rewrite)));
   return more;
 }
@@ -243,6 +237,17 @@ absl::Status ExtractBuffer(Table& table) {
   for (const int64_t end = view.end; view.progress.extracted_end() < end;) {
     RETURN_IF_ERROR(ExtractRun(table, absl::InfiniteFuture()).status());
     ASSIGN_OR_RETURN(view, table.Pin());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EmptyBuffer(Table& table, Table::Transaction& transaction, storage::Batch& batch) {
+  while (transaction.progress().extracted_end() < transaction.next_ordinal()) {
+    ASSIGN_OR_RETURN(const View view, transaction.Pin());
+    Rewrite rewrite;
+    RETURN_IF_ERROR(GatherBuffer(view, absl::InfiniteFuture(), rewrite).status());
+    RETURN_IF_ERROR(Commit(table, view, std::move(rewrite), batch, &transaction));
+    batch = {};
   }
   return absl::OkStatus();
 }
@@ -258,6 +263,34 @@ absl::StatusOr<absl::Time> DoChores(Table& table, absl::Time now) {
 absl::Status DeletePartition(Table& table, Partition partition) {
   RETURN_IF_ERROR(ExtractBuffer(table));
   return ErasePartitions(table, [&](Partition candidate) { return candidate == partition; });
+}
+
+absl::Status StagePartitionErasure(const View& view, absl::FunctionRef<bool(Partition)> doomed,
+                                   storage::Batch& batch) {
+  return ForEachRun(view, 0, [&](const stored::Run& run) {
+    stored::Run rest = run;
+    rest.clear_segments();
+    for (const auto& segment : run.segments()) {
+      if (doomed(segment.partition())) {
+        batch.DeleteRange(
+            keys::Segments(view.table_id).Number(run.id()).Number(segment.number()).All());
+      } else {
+        *rest.add_segments() = segment;
+      }
+    }
+    if (rest.segments().empty()) {
+      batch.Delete(keys::Runs(view.table_id).Number(run.end()));
+      batch.DeleteRange(keys::Replaced(view.table_id).Between(run.begin(), run.end()));
+    } else if (rest.segments_size() < run.segments_size()) {
+      batch.Put(keys::Runs(view.table_id).Number(run.end()), rest.SerializeAsString());
+    }
+    return true;
+  });
+}
+
+void NoteErasure(Table::Transaction& transaction) {
+  transaction.StartEpoch();
+  transaction.ChangeProgress().set_erased_time(absl::ToUnixMicros(transaction.now()));
 }
 
 absl::Status SweepOrphans(storage::Store& store, uint64_t table_id) {

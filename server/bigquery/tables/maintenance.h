@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
@@ -16,6 +17,9 @@ absl::StatusOr<bool> ExtractRun(Table& table, absl::Time cutoff);
 
 // Extracts every row that the buffer has now.
 absl::Status ExtractBuffer(Table& table);
+// Extracts all rows without letting go of the table. `batch` is the transaction's, and is empty
+// before and afterwards. The caller has locked the runs.
+absl::Status EmptyBuffer(Table& table, Table::Transaction& transaction, storage::Batch& batch);
 
 // Erases expired partitions, streams and insertIds, and rewrites a run that has many replaced rows.
 // Returns when more of that is due.
@@ -23,6 +27,11 @@ absl::StatusOr<absl::Time> DoChores(Table& table, absl::Time now);
 
 // Extracts the buffer first, so that no row turns up in the partition afterwards.
 absl::Status DeletePartition(Table& table, Partition partition);
+
+// Leaves the buffer alone. The caller has locked the runs, and goes on to NoteErasure.
+absl::Status StagePartitionErasure(const View& view, absl::FunctionRef<bool(Partition)> doomed,
+                                   storage::Batch& batch);
+void NoteErasure(Table::Transaction& transaction);
 
 // Deletes the segments of runs that were never committed.
 absl::Status SweepOrphans(storage::Store& store, uint64_t table_id);

@@ -37,7 +37,11 @@ absl::Status Stage(const Mutation& mutation, Table::Transaction& transaction,
   std::vector<int64_t> hidden;
   if (mutation.truncates) {
     batch.DeleteRange(keys::Runs(view.table_id).All());
-    batch.DeleteRange(keys::Segments(view.table_id).All());
+    // Run by run, because a load may be writing segments of its own.
+    RETURN_IF_ERROR(ForEachRun(*transaction.Pin(), 0, [&](const stored::Run& run) {
+      batch.DeleteRange(keys::Segments(view.table_id).Number(run.id()).All());
+      return true;
+    }));
     batch.DeleteRange(keys::Replaced(view.table_id).All());
     for (int64_t ordinal = progress.extracted_end(); ordinal < view.end; ++ordinal) {
       hidden.push_back(ordinal);

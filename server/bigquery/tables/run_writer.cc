@@ -86,20 +86,22 @@ std::vector<SortedRow> Sort(const Fields& clustering, const Chunk& all, std::str
 
 class SegmentWriter {
  public:
-  SegmentWriter(storage::Store& store, keys::Key run_prefix, const Fields& fields)
-      : store_(store), run_prefix_(std::move(run_prefix)), fields_(fields) {}
+  SegmentWriter(storage::Store& store, keys::Key run_prefix, const Fields& fields, bool loaded)
+      : store_(store), run_prefix_(std::move(run_prefix)), fields_(fields), loaded_(loaded) {}
 
   absl::Status Write(const Chunk& all, std::span<const SortedRow> rows,
                      stored::Run::Segment& segment) {
+    const bool as_loaded = loaded_ && std::ssize(rows) == all.size() &&
+                           std::ranges::is_sorted(rows, {}, &SortedRow::index);
     std::vector<int64_t> indices;
     std::vector<int64_t> ordinals;
     std::vector<int64_t> times;
-    for (const SortedRow& row : rows) {
+    for (const SortedRow& row : rows.first(as_loaded ? 0 : rows.size())) {
       indices.push_back(row.index);
       ordinals.push_back(row.ordinal);
       times.push_back(all.visible_times[row.index]);
     }
-    ASSIGN_OR_RETURN(const Rows taken, Take(all.rows, std::move(indices)));
+    ASSIGN_OR_RETURN(const Rows taken, as_loaded ? all.rows : Take(all.rows, std::move(indices)));
 
     std::vector<std::pair<uint32_t, std::string>> blocks;
     int64_t stored_bytes = 0;
@@ -109,8 +111,8 @@ class SegmentWriter {
       stored_bytes += std::ssize(block);
       return billed;
     };
-    encode(hidden::Ordinal(), *Int64Column(std::move(ordinals)));
-    encode(hidden::VisibleTime(), *Int64Column(std::move(times)));
+    if (!as_loaded) encode(hidden::Ordinal(), *Int64Column(std::move(ordinals)));
+    if (!loaded_) encode(hidden::VisibleTime(), *Int64Column(std::move(times)));
     for (int i = 0; i < std::ssize(fields_); ++i) {
       segment.set_billed_bytes(segment.billed_bytes() + encode(fields_[i], *taken->column_data(i)));
     }
@@ -146,6 +148,7 @@ class SegmentWriter {
   storage::Store& store_;
   const keys::Key run_prefix_;
   const Fields& fields_;
+  const bool loaded_;
   storage::Batch batch_;
   int64_t unwritten_bytes_ = 0;
 };
@@ -153,8 +156,9 @@ class SegmentWriter {
 }  // namespace
 
 absl::StatusOr<stored::Run> WriteSegments(storage::Store& store, const View& view, uint64_t run_id,
-                                          std::vector<Chunk> chunks, absl::Time now) {
+                                          std::vector<Chunk> chunks, absl::Time now, bool loaded) {
   stored::Run run;
+  run.set_loaded(loaded);
   run.set_id(run_id);
   if (chunks.empty()) return run;
   const TableDefinition& table = *view.definition;
@@ -164,7 +168,7 @@ absl::StatusOr<stored::Run> WriteSegments(storage::Store& store, const View& vie
   std::string key_bytes;
   const std::vector<SortedRow> sorted = Sort(table.clustering, all, key_bytes);
 
-  SegmentWriter writer(store, keys::Segments(view.table_id).Number(run_id), table.fields);
+  SegmentWriter writer(store, keys::Segments(view.table_id).Number(run_id), table.fields, loaded);
   for (auto begin = sorted.begin(), end = begin; begin != sorted.end(); begin = end) {
     end =
         std::ranges::upper_bound(begin, sorted.end(), begin->partition, {}, &SortedRow::partition);

@@ -178,8 +178,13 @@ absl::Status Scan::LoadRun(const stored::Run& run) {
                      ReadSegment(view_, run.id(), segment, {&hidden_fields, &options_.fields}));
     ASSIGN_OR_RETURN(const auto hidden, ReadColumns(blocks, hidden_fields, types, rows));
     for (size_t i = 0; i < hidden.size(); ++i) {
-      if (hidden[i]->null_count != 0) return Missing();
       std::vector<int64_t>& values = i == 0 ? piece_.ordinals : piece_.visible_times;
+      if (hidden[i]->null_count != 0) {
+        if (!run.loaded()) return Missing();
+        values.resize(values.size() + rows);
+        std::iota(values.end() - rows, values.end(), 0);
+        continue;
+      }
       values.insert(values.end(), hidden[i]->GetValues<int64_t>(1),
                     hidden[i]->GetValues<int64_t>(1) + rows);
     }
@@ -187,6 +192,10 @@ absl::Status Scan::LoadRun(const stored::Run& run) {
     if (options_.fields.empty()) continue;
     ASSIGN_OR_RETURN(parts_.emplace_back(), Decode(blocks, options_.fields, schema_, rows));
     for (const auto& block : blocks) piece_.bytes += block->size();
+  }
+  if (run.loaded()) {
+    for (int64_t& ordinal : piece_.ordinals) ordinal += run.begin();
+    std::ranges::fill(piece_.visible_times, run.last_visible_time());
   }
   return Arrange(std::min({run.end(), view_.end, start_.skip > 0 ? start_.until : INT64_MAX}));
 }

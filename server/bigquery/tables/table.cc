@@ -240,6 +240,11 @@ void Table::Transaction::Reveal(stored::Entry entry, std::string block) {
   batch_->Put(keys::Buffer(table_->id_).Number(state_.end), WithEntry(std::move(block), entry));
 }
 
+int64_t Table::Transaction::RevealRun(int64_t rows) {
+  ChangeProgress().set_extracted_end(state_.end += rows);
+  return state_.last_visible_time = std::max(state_.last_visible_time, absl::ToUnixMicros(now_));
+}
+
 void Table::Transaction::Redefine(std::shared_ptr<const TableDefinition> definition) {
   state_.definition = std::move(definition);
   RemindAt(now_);
@@ -265,7 +270,10 @@ absl::Status Table::Transaction::Commit() {
   table.state_ = state_;
   table.schema_version_ = state_.definition->schema_version;
   table.MaybeWakeWaiters();
-  if (extracted) RETURN_IF_ERROR(table.ReadBufferHead());
+  if (extracted) {
+    RETURN_IF_ERROR(table.ReadBufferHead());
+    state_ = table.state_;  // The transaction may go on to commit more.
+  }
   table.MaybeScheduleMaintenance();
   return absl::OkStatus();
 }

@@ -138,6 +138,8 @@ class Table::Transaction {
 
   // Makes rows visible: those of `block`, or those of the stream that `entry` names.
   void Reveal(stored::Entry entry, std::string block = "");
+  // Gives ordinals to the rows of a run, while the buffer is empty. Returns their visible time.
+  int64_t RevealRun(int64_t rows);
   void Redefine(std::shared_ptr<const TableDefinition> definition);
   // Leaves retained readers with a snapshot from before this transaction.
   void StartEpoch();

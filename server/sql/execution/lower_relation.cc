@@ -105,15 +105,16 @@ std::string Lowering::Scan(const Relation& scan, const Constraints& constraints)
     site.selection.columns.push_back(i);
     names.push_back(Sql(*scan.columns[i]));
   }
-  if (table.partition_column >= 0) {
-    const auto filter = constraints.find(scan.columns[table.partition_column]->column);
-    if (filter != constraints.end()) {
-      site.selection.bounds = filter->second;
-    } else if (table.requires_partition_filter) {
-      Fail("Cannot query over table '", table.name, "' without a filter over column(s) '",
-           table.columns[table.partition_column].name,
-           "' that can be used for partition elimination");
-    }
+  const auto filtered = [&](int column) {
+    return constraints.contains(scan.columns[column]->column);
+  };
+  if (table.partition_column >= 0 && filtered(table.partition_column))
+    site.selection.bounds = constraints.at(scan.columns[table.partition_column]->column);
+  if (!table.filter_columns.empty() && std::ranges::none_of(table.filter_columns, filtered)) {
+    const auto name = [&](std::string* out, int column) { *out += table.columns[column].name; };
+    Fail("Cannot query over table '", table.name, "' without a filter over column(s) '",
+         absl::StrJoin(table.filter_columns, "', '", name),
+         "' that can be used for partition elimination");
   }
   return absl::StrCat("sluice_scan(", reinterpret_cast<intptr_t>(&site), ") AS t",
                       program_.scans.size(), "(",

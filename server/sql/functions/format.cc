@@ -4,6 +4,7 @@
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 
 #include "server/sql/functions/calendar.h"
 #include "server/sql/functions/decimal.h"
@@ -132,6 +133,7 @@ std::optional<std::string> FormatArgument(const Specifier& spec, const Value& va
   return text.insert(spec.Has('-') ? text.size() : 0, std::max<int64_t>(0, padding), ' ');
 }
 
+constexpr std::string_view kTimeSeparators = "-./,';: ";
 // The elements of CAST's formats, longest first, as those of FORMAT_TIMESTAMP.
 constexpr auto kTimeElements = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"MONTH", "%B"},    {"YYYY", "%E4Y"},   {"RRRR", "%E4Y"},   {"HH24", "%H"},
@@ -168,20 +170,25 @@ int64_t ReadCastTime(const Call& call, const std::string& format, Kind kind) {
   }
 }
 
+const std::pair<std::string_view, std::string_view>* FindTimeElement(std::string_view rest) {
+  const auto* found = std::ranges::find_if(kTimeElements, [&](const auto& entry) {
+    return absl::StartsWithIgnoreCase(rest, entry.first);
+  });
+  if (found == kTimeElements.end() || absl::StartsWithIgnoreCase(rest, "SSSSS")) {
+    throw Refusal(absl::StrCat("the format element at \"", Excerpt(rest), "\""));
+  }
+  return found;
+}
+
 Value CastTimeByFormat(const Call& call, bool to_text) {
   const Kind kind = (to_text ? call.type(0) : call.expr.type).kind();
   std::string out;
   for (Scanner in(call.bytes(1)); !in.done();) {
-    if (absl::StrContains("-./,';: ", in.Peek())) {
+    if (absl::StrContains(kTimeSeparators, in.Peek())) {
       out += in.Take(1);
       continue;
     }
-    const auto* found = std::ranges::find_if(kTimeElements, [&](const auto& entry) {
-      return absl::StartsWithIgnoreCase(in.rest(), entry.first);
-    });
-    if (found == kTimeElements.end() || absl::StartsWithIgnoreCase(in.rest(), "SSSSS")) {
-      throw Refusal(absl::StrCat("the format element at \"", Excerpt(in.rest()), "\" in CAST"));
-    }
+    const auto* found = FindTimeElement(in.rest());
     const std::string_view element = in.Take(found->first.size());
     std::string text(found->second);
     if (to_text) {
@@ -251,6 +258,23 @@ Value Format(const Call& call) {
   if (next < call.size())
     Fail("Too many arguments to FORMAT for pattern \"", Excerpt(call.bytes(0)), "\"");
   return null ? Value() : text;
+}
+
+std::string TranslateTimeFormat(std::string_view format) {
+  std::string out;
+  for (Scanner in(format); !in.done();) {
+    if (absl::StrContains(kTimeSeparators, in.Peek())) {
+      out += in.Take(1);
+    } else if (in.Accept('"')) {
+      out += absl::StrReplaceAll(in.TakeWhile([](char c) { return c != '"'; }), {{"%", "%%"}});
+      in.Accept('"');
+    } else {
+      const auto* element = FindTimeElement(in.rest());
+      in.Take(element->first.size());
+      out += element->second;
+    }
+  }
+  return out;
 }
 
 Value CastByFormat(const Call& call) {

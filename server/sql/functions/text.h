@@ -25,6 +25,8 @@ void AppendJson(std::string& out, const Value& value, const Type& type);
 // The kernels of FORMAT and of CAST with FORMAT.
 Value Format(const Call& call);
 Value CastByFormat(const Call& call);
+// A date or time format of CAST as one of PARSE_TIMESTAMP.
+std::string TranslateTimeFormat(std::string_view format);
 
 std::string Normalize(std::string_view text, bool composed, bool compatible, bool fold_case);
 // Bytes that compare as strings do under the collation und:ci.

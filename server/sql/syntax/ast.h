@@ -270,6 +270,8 @@ struct Ddl {
   Path origin;
   QueryPtr query;
   std::vector<Alteration> alterations;
+  Options file_options;  // Of LOAD DATA, which has `replace` for OVERWRITE.
+  std::optional<std::vector<ColumnDefinition>> partition_columns;  // Of Hive's layout.
 
   std::vector<Parameter> parameters;
   std::optional<Type> returns;
@@ -291,6 +293,7 @@ struct Statement {
     kDml,
     kTruncate,
     kDdl,
+    kLoadData,
     kBeginTransaction,
     kCommit,
     kRollback,

@@ -14,11 +14,12 @@ void Parser::Ddl(ast::Statement& statement) {
   if (!creates) ddl.verb = verb == "DROP" ? ast::Ddl::Verb::kDrop : ast::Ddl::Verb::kAlter;
   ddl.replace = creates && Accept("OR REPLACE");
   ddl.temporary = creates && (Accept("TEMP") || Accept("TEMPORARY"));
-  RefuseAny({"ROW ACCESS POLICY", "ALL ROW ACCESS POLICIES", "MODEL", "EXTERNAL TABLE",
-             "EXTERNAL SCHEMA", "SEARCH INDEX", "VECTOR INDEX", "AGGREGATE FUNCTION", "CAPACITY",
-             "RESERVATION", "ASSIGNMENT", "ORGANIZATION", "PROJECT", "BI_CAPACITY"});
-  for (const std::string_view object : {"TABLE FUNCTION", "SNAPSHOT TABLE", "MATERIALIZED VIEW",
-                                        "TABLE", "VIEW", "SCHEMA", "FUNCTION", "PROCEDURE"}) {
+  RefuseAny({"ROW ACCESS POLICY", "ALL ROW ACCESS POLICIES", "MODEL", "EXTERNAL SCHEMA",
+             "SEARCH INDEX", "VECTOR INDEX", "AGGREGATE FUNCTION", "CAPACITY", "RESERVATION",
+             "ASSIGNMENT", "ORGANIZATION", "PROJECT", "BI_CAPACITY"});
+  for (const std::string_view object :
+       {"TABLE FUNCTION", "EXTERNAL TABLE", "SNAPSHOT TABLE", "MATERIALIZED VIEW", "TABLE", "VIEW",
+        "SCHEMA", "FUNCTION", "PROCEDURE"}) {
     if (ddl.object.empty() && Accept(object)) ddl.object = object;
   }
   if (ddl.object.empty()) Unexpected();
@@ -46,18 +47,50 @@ void Parser::Ddl(ast::Statement& statement) {
 
 void Parser::TableClauses(ast::Ddl& ddl) {
   const bool view = ddl.object.ends_with("VIEW");
-  if (!view && (Sees("LIKE") || Sees("COPY") || Sees("CLONE"))) {
+  if (!view && ddl.object != "EXTERNAL_TABLE" && (Sees("LIKE") || Sees("COPY") || Sees("CLONE"))) {
     ddl.derivation = Take().key;
     ddl.origin = TablePath();
     RefuseAny({"FOR SYSTEM_TIME AS OF"});
   } else if (Sees("(")) {
     TableElements(ddl);
   }
+  if (ddl.object == "EXTERNAL_TABLE") FileClauses(ddl);
   RefuseAny({"DEFAULT COLLATE", "WITH CONNECTION"});
   if (Accept("PARTITION BY")) ddl.partition = Expression();
   if (Accept("CLUSTER BY")) ddl.clustering = Names();
   if (Accept("OPTIONS")) ddl.options = OptionList();
   if (view || (ddl.object == "TABLE" && Sees("AS"))) QueryBody(ddl);
+}
+
+void Parser::LoadData(ast::Statement& statement) {
+  statement.kind = ast::Statement::Kind::kLoadData;
+  statement.type_name = "LOAD_DATA";
+  ast::Ddl& ddl = *(statement.ddl = std::make_shared<ast::Ddl>());
+  ddl.replace = Accept("OVERWRITE");
+  if (!ddl.replace) Expect("INTO");
+  ddl.temporary = Accept("TEMP TABLE") || Accept("TEMPORARY TABLE");
+  ddl.name = TablePath();
+  TableClauses(ddl);
+  if (!ddl.derivation.empty()) FailAt(statement.where, "LOAD DATA cannot have ", ddl.derivation);
+  RefuseAny({"PARTITIONS", "OVERWRITE PARTITIONS"});
+  Expect("FROM FILES");
+  ddl.file_options = OptionList();
+  FileClauses(ddl);
+}
+
+// A connection holds credentials, which nothing here needs.
+void Parser::FileClauses(ast::Ddl& ddl) {
+  while (true) {
+    if (Accept("WITH CONNECTION")) {
+      if (!Accept("DEFAULT")) TablePath();
+    } else if (Accept("WITH PARTITION COLUMNS")) {
+      ast::Ddl keys;
+      if (Sees("(")) TableElements(keys);
+      ddl.partition_columns = std::move(keys.columns);
+    } else {
+      return;
+    }
+  }
 }
 
 void Parser::QueryBody(ast::Ddl& ddl) {

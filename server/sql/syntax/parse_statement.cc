@@ -20,8 +20,7 @@ ast::Block Parser::Statements() {
 }
 
 ast::Statement Parser::Statement() {
-  RefuseAny(
-      {"EXPORT DATA WITH CONNECTION", "EXPORT MODEL", "LOAD DATA", "GRANT", "REVOKE", "UNDROP"});
+  RefuseAny({"EXPORT DATA WITH CONNECTION", "EXPORT MODEL", "GRANT", "REVOKE", "UNDROP"});
   const size_t first = next_;
   ast::Statement statement{.where = Here()};
   if (Sees("SELECT") || Sees("WITH") || Sees("(") || Sees("FROM")) {
@@ -31,6 +30,8 @@ ast::Statement Parser::Statement() {
     Dml(statement);
   } else if (Sees("CREATE") || Sees("ALTER") || Sees("DROP")) {
     Ddl(statement);
+  } else if (Accept("LOAD DATA")) {
+    LoadData(statement);
   } else if (!SimpleStatement(statement) && !ControlStatement(statement)) {
     Unexpected();
   }

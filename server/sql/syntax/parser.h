@@ -119,6 +119,8 @@ class Parser {
 
   // parse_ddl.cc
   void Ddl(ast::Statement& statement);
+  void LoadData(ast::Statement& statement);
+  void FileClauses(ast::Ddl& ddl);
   void TableElements(ast::Ddl& ddl);
   ast::ForeignKey Reference(ast::Path columns);
   void TableClauses(ast::Ddl& ddl);

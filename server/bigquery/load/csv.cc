@@ -1,0 +1,274 @@
+#include <algorithm>
+#include <map>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <nlohmann/json.hpp>
+
+#include "server/bigquery/load/csv_parser.h"
+#include "server/bigquery/load/formats.h"
+#include "server/bigquery/load/text_values.h"
+#include "server/values/text.h"
+
+namespace sluice::bigquery::load {
+namespace {
+
+constexpr std::string_view kUsualDelimiters = ",\t|;";
+
+bool IsMarker(const Options& options, std::string_view text) {
+  return std::ranges::find(options.null_markers, text) != options.null_markers.end();
+}
+
+std::string NameIn(const File& file, const Options& options, std::string_view cell) {
+  if (!utf8_range::IsStructurallyValid(cell))
+    file.Fail("The header is not valid UTF-8. Set encoding, for example to ISO-8859-1.");
+  return options.ColumnName(absl::StripAsciiWhitespace(cell));
+}
+
+class CsvReader final : public FileReader {
+ public:
+  CsvReader(const File& file, RowSink& sink)
+      : file_(file),
+        sink_(sink),
+        options_(sink.options()),
+        parser_(file, options_, options_.delimiter) {
+    for (Column& column : sink.file_columns()) {
+      if (column.field().repeated() || column.field().type == Type::kStruct)
+        file.Fail("CSV files cannot hold nested or repeated fields. Field: " + column.path());
+      columns_.push_back(&column);
+    }
+    int64_t skipped = 0;
+    while (skipped < options_.skip_leading_rows && parser_.Next()) ++skipped;
+    if (options_.match_by_name != true) return;
+    if (options_.skip_leading_rows.value_or(0) == 0)
+      file.Fail("Matching columns by name needs a header: set skipLeadingRows.");
+    if (skipped == options_.skip_leading_rows) MatchHeader();
+  }
+
+  bool Read() override {
+    while (!sink_.full()) {
+      if (!parser_.Next()) return false;
+      const size_t count = parser_.cells().size();
+      if (!parser_.problem().empty()) {
+        Reject(parser_.problem());
+      } else if (count == 0) {
+        continue;
+      } else if (count < columns_.size()
+                     ? !options_.allow_jagged_rows
+                     : count > columns_.size() && !options_.ignore_unknown_values) {
+        Reject(WrongCount());
+      } else if (const absl::Status added = sink_.Add([&](int64_t slot) { return Fill(slot); });
+                 !added.ok()) {
+        RejectValue(added);
+      }
+    }
+    return true;
+  }
+
+ private:
+  // A column without a name keeps its place.
+  void MatchHeader() {
+    const std::vector<Column*> by_position = std::exchange(columns_, {});
+    for (const CsvParser::Cell& cell : parser_.cells()) {
+      const std::string name = NameIn(file_, options_, cell.text);
+      Column* column = sink_.batch().root().FindChild(absl::StripAsciiWhitespace(cell.text));
+      if (name.empty() && columns_.size() < by_position.size())
+        column = by_position[columns_.size()];
+      if (column == nullptr) column = Bind(file_, options_, sink_.batch().root(), name);
+      if (column != nullptr && std::ranges::find(columns_, column) != columns_.end())
+        file_.Fail("The header has the column " + column->path() + " twice.");
+      columns_.push_back(column);
+    }
+  }
+
+  absl::Status Fill(int64_t slot) {
+    const std::vector<CsvParser::Cell>& cells = parser_.cells();
+    for (size_t i = 0, count = std::min(cells.size(), columns_.size()); i < count; ++i) {
+      if (columns_[i] != nullptr && !IsNull(cells[i], columns_[i]->field().type))
+        RETURN_IF_ERROR(PutText(options_, *columns_[i], slot, cells[i].text));
+    }
+    return absl::OkStatus();
+  }
+
+  bool IsNull(const CsvParser::Cell& cell, Type type) const {
+    if (!options_.null_markers.empty()) return IsMarker(options_, cell.text);
+    if (type == Type::kString || type == Type::kBytes) return cell.text.empty() && !cell.quoted;
+    return std::ranges::all_of(cell.text, absl::ascii_isspace);
+  }
+
+  std::string WrongCount() const {
+    const std::vector<CsvParser::Cell>& cells = parser_.cells();
+    std::string problem = absl::StrCat("Too ", cells.size() < columns_.size() ? "few" : "many",
+                                       " values: the table has ", columns_.size(),
+                                       " columns, but the line has ", cells.size(), ".");
+    if (cells.size() > columns_.size()) return problem;
+    for (const char other : kUsualDelimiters) {
+      if (other != options_.delimiter[0] && absl::StrContains(cells[0].text, other)) {
+        return absl::StrCat(problem, " If '", other == '\t' ? "\\t" : std::string(1, other),
+                            "' separates the values, set fieldDelimiter.");
+      }
+    }
+    return problem + std::string(HeaderHint());
+  }
+
+  std::string_view HeaderHint() const {
+    return parser_.line() > options_.skip_leading_rows.value_or(0) + 1
+               ? ""
+               : " If the line is a title or a header, set skipLeadingRows.";
+  }
+
+  void RejectValue(const absl::Status& error) {
+    const auto found = std::ranges::find_if(columns_, [&](const Column* column) {
+      return column != nullptr && column->path() == ColumnOf(error);
+    });
+    if (found == columns_.end()) return Reject(error.message());
+    const size_t index = found - columns_.begin();
+    const std::string_view text = index < parser_.cells().size() ? parser_.cells()[index].text : "";
+    Reject(absl::StrCat(error.message(), utf8_range::IsStructurallyValid(text)
+                                             ? HeaderHint()
+                                             : " Set encoding, for example to ISO-8859-1."),
+           absl::StrCat(" column_index: ", index, " column_name: \"", (*found)->path(),
+                        "\" column_type: ", TypeName((*found)->field().type), " value: \"",
+                        Excerpt(text), "\""));
+  }
+
+  void Reject(std::string_view problem, std::string_view column = "") {
+    sink_.Reject(file_, absl::StrCat(problem, Position(parser_.line(), parser_.offset()), column));
+  }
+
+  const File& file_;
+  RowSink& sink_;
+  const Options& options_;
+  CsvParser parser_;
+  std::vector<Column*> columns_;  // By place in a record. Null for one that is ignored.
+};
+
+struct SampleRow {
+  int64_t number;  // As skipLeadingRows counts.
+  std::vector<std::string> cells;
+};
+using Sample = std::vector<SampleRow>;
+using Types = std::vector<std::optional<Type>>;
+
+// From the row that may be the header on. A malformed row has no cells.
+Sample ReadSample(const File& file, const Options& options, const std::string& delimiter) {
+  Sample sample;
+  CsvParser parser(file, options, delimiter);
+  for (int64_t number = 1; sample.size() <= kSampleRows && parser.Next(); ++number) {
+    if (sample.size() > 2 && parser.offset() > kSampleBytes) break;
+    if (number < options.skip_leading_rows || (parser.cells().empty() && parser.problem().empty()))
+      continue;
+    SampleRow& row = sample.emplace_back(number);
+    if (!parser.problem().empty()) continue;
+    for (const CsvParser::Cell& cell : parser.cells()) row.cells.emplace_back(cell.text);
+  }
+  return sample;
+}
+
+// The one that splits the most rows into the same number of cells, and then into the most.
+std::string DetectDelimiter(const File& file, const Options& options) {
+  std::string best = ",";
+  std::pair<double, size_t> best_score = {0.5, 0};
+  for (const char candidate : kUsualDelimiters) {
+    const Sample sample = ReadSample(file, options, {candidate});
+    std::map<size_t, int> rows_by_width;
+    for (const SampleRow& row : sample) {
+      if (row.cells.size() > 1) ++rows_by_width[options.allow_jagged_rows ? 2 : row.cells.size()];
+    }
+    for (const auto& [width, rows] : rows_by_width) {
+      const std::pair score(rows / static_cast<double>(sample.size()), width);
+      if (score > best_score) std::tie(best, best_score) = std::pair(candidate, score);
+    }
+  }
+  return best;
+}
+
+Types TypesOf(const Options& options, std::span<const SampleRow> rows) {
+  Types types;
+  for (const SampleRow& row : rows) {
+    types.resize(std::max(types.size(), row.cells.size()));
+    for (size_t i = 0; i < row.cells.size(); ++i) {
+      if (!IsMarker(options, row.cells[i]))
+        types[i] = CommonType(types[i], GuessType(options, row.cells[i]));
+    }
+  }
+  return types;
+}
+
+// A header is all words, and at least one of them stands over a column of something else.
+bool StartsWithHeader(const Options& options, std::span<const SampleRow> rows) {
+  const Types names = TypesOf(options, rows.first(1));
+  const Types values = TypesOf(options, rows.subspan(1));
+  bool differs = false;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::string& name = rows[0].cells[i];
+    if (names[i] && names[i] != Type::kString && std::ranges::any_of(name, absl::ascii_isdigit))
+      return false;
+    differs |= i < values.size() && values[i].value_or(Type::kString) != Type::kString &&
+               CommonType(names[i], values[i]) == Type::kString;
+  }
+  return differs;
+}
+
+// BigQuery would take the title for the header, or load both as rows of strings.
+void CheckNoTitle(const File& file, const Options& options, std::span<const SampleRow> rows) {
+  const auto filled = [](const SampleRow& row) {
+    return std::ranges::count_if(row.cells, [](const auto& cell) { return !cell.empty(); });
+  };
+  const auto header = std::ranges::find_if(rows, [&](const auto& row) { return filled(row) > 1; });
+  if (header == rows.begin() || header == rows.end() ||
+      !StartsWithHeader(options, {header, rows.end()})) {
+    return;
+  }
+  file.Fail(absl::StrCat("The header seems to be row ", header->number,
+                         ", below a title. Set skipLeadingRows to ", header->number, "."));
+}
+
+std::string GenericName(Type type, size_t index) {
+  return absl::StrCat(type == Type::kInt64     ? "int64"
+                      : type == Type::kFloat64 ? "double"
+                      : type == Type::kBool    ? "bool"
+                                               : absl::AsciiStrToLower(TypeName(type)),
+                      "_field_", index);
+}
+
+}  // namespace
+
+Json DetectCsv(const File& file, const Json& given, Options& options) {
+  if (options.delimiter.empty()) options.delimiter = DetectDelimiter(file, options);
+  const Sample sample = ReadSample(file, options, options.delimiter);
+  if (sample.empty()) return given;
+  if (!options.skip_leading_rows) CheckNoTitle(file, options, sample);
+  const bool may_have_header =
+      options.skip_leading_rows.value_or(sample[0].number) == sample[0].number;
+  const bool has_header =
+      may_have_header && (options.match_by_name == true || StartsWithHeader(options, sample));
+  if (has_header) options.skip_leading_rows = sample[0].number;
+
+  const bool skips_first = options.skip_leading_rows == sample[0].number;
+  Types types = TypesOf(options, std::span(sample).subspan(skips_first ? 1 : 0));
+  if (skips_first) types.resize(std::max(types.size(), sample[0].cells.size()));
+  // Every row is malformed, and the reader will say how.
+  if (types.empty()) types.emplace_back();
+  Json fields = Json::array();
+  bool names_known = true;
+  for (size_t i = 0; i < types.size(); ++i) {
+    const Type type = types[i].value_or(Type::kString);
+    std::string name;
+    if (has_header && i < sample[0].cells.size()) name = NameIn(file, options, sample[0].cells[i]);
+    fields.push_back(FieldOf(name.empty() ? GenericName(type, i) : name, type));
+    names_known &=
+        given.is_null() || std::ranges::any_of(given, [&](const Json& field) {
+          return field.is_object() && field.value("name", Json()) == fields.back()["name"];
+        });
+  }
+  if (!options.match_by_name)
+    options.match_by_name = has_header && names_known && sample[0].cells.size() == types.size();
+  return given.is_null() ? fields : given;
+}
+
+std::unique_ptr<FileReader> OpenCsv(const File& file, RowSink& sink) {
+  return std::make_unique<CsvReader>(file, sink);
+}
+
+}  // namespace sluice::bigquery::load

@@ -1,0 +1,60 @@
+#include "server/bigquery/load/row_sink.h"
+
+#include "server/bigquery/tables/scan.h"
+#include "server/sql/error.h"
+
+namespace sluice::bigquery::load {
+namespace {
+
+constexpr size_t kMostProblems = 100;
+
+}  // namespace
+
+RowSink::RowSink(const Options& options, std::shared_ptr<const TableDefinition> shape,
+                 size_t file_columns, absl::Time now, Tally& tally)
+    : options_(options),
+      batch_(std::move(shape)),
+      file_columns_(file_columns),
+      most_rows_(RunRows(Width(batch_.table().fields))),
+      now_(now),
+      tally_(tally) {
+  for (Column& column : batch_.root().children()) {
+    if (column.field().default_value != nullptr) defaulted_.push_back(&column);
+  }
+  batch_.Start(now_);
+}
+
+void RowSink::SetConstants(
+    const std::vector<std::pair<std::string, std::optional<std::string>>>& values) {
+  constants_.clear();
+  for (const auto& [name, value] : values) {
+    Column* const column = batch_.root().FindChild(name);
+    if (column != nullptr && value) constants_.emplace_back(column, *value);
+  }
+}
+
+absl::Status RowSink::Complete(int64_t slot) {
+  for (const auto& [column, text] : constants_) RETURN_IF_ERROR(column->PutText(slot, text));
+  for (Column* column : defaulted_) RETURN_IF_ERROR(batch_.PutDefault(*column));
+  return absl::OkStatus();
+}
+
+void RowSink::Reject(const File& file, std::string_view problem) {
+  if (tally_.problems.size() < kMostProblems)
+    tally_.problems.push_back({file.uri, file.Describe(problem)});
+  if (++tally_.bad_records <= options_.max_bad_records) return;
+  file.Fail(absl::StrCat(options_.format == Format::kCsv ? "CSV processing" : "JSON table",
+                         " encountered too many errors, giving up. Rows: ",
+                         tally_.rows + batch_.size() + tally_.bad_records,
+                         "; errors: ", tally_.bad_records, "; max bad: ", options_.max_bad_records,
+                         ". The last error: ", problem));
+}
+
+NewRows RowSink::Take() {
+  NewRows rows = batch_.Finish();
+  tally_.rows += rows.count;
+  batch_.Start(now_);
+  return rows;
+}
+
+}  // namespace sluice::bigquery::load

@@ -1,0 +1,159 @@
+"""Parquet, ORC and Avro files, whose own schemas BigQuery converts."""
+
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import pyarrow as pa
+
+from harness.bigquery import COLUMNS, column
+from harness.loads import avro, orc, parquet
+
+PARQUET = {"sourceFormat": "PARQUET"}
+ORC = {"sourceFormat": "ORC"}
+AVRO = {"sourceFormat": "AVRO"}
+MOMENT = datetime(2025, 6, 1, 12, 0, 0, 123_000, tzinfo=UTC)
+NESTED = pa.table(
+    {
+        "tags": [["a", "b"], None],
+        "place": [{"city": "Oslo"}, None],
+        "counts": pa.array([[("x", 1)], []], pa.map_(pa.string(), pa.int64())),
+    }
+)
+
+
+def test_parquet_types(loads):
+    cases = [
+        (pa.bool_(), True, "BOOLEAN"),
+        (pa.int8(), -1, "INTEGER"),
+        (pa.uint64(), 2**63 - 1, "INTEGER"),
+        (pa.float32(), 1.5, "FLOAT"),
+        (pa.decimal128(7, 2), Decimal("-12.34"), "NUMERIC"),
+        (pa.large_string(), "é", "STRING"),
+        (pa.dictionary(pa.int32(), pa.string()), "category", "STRING"),
+        (pa.binary(2), b"ab", "BYTES"),
+        (pa.date32(), date(1, 1, 1), "DATE"),
+        (pa.time32("ms"), time(1, 2, 3), "TIME"),
+        (pa.timestamp("ms"), MOMENT, "TIMESTAMP"),
+        (pa.timestamp("ns", "Asia/Tokyo"), MOMENT, "TIMESTAMP"),
+        (pa.null(), None, "INTEGER"),
+    ]
+    table = pa.table({f"c{i}": pa.array([v, None], t) for i, (t, v, _) in enumerate(cases)})
+    rows = [tuple(value for _, value, _ in cases), (None,) * len(cases)]
+    for name in ["snappy", "gzip", "zstd", "lz4"]:
+        assert loads.run(parquet(table, compression=name), name, **PARQUET) == rows
+    assert loads.schema(name) == ", ".join(f"c{i} {case[2]}" for i, case in enumerate(cases))
+    last = pa.table({"at": [datetime(9999, 12, 31, tzinfo=UTC)]})
+    data = parquet(last, use_deprecated_int96_timestamps=True)
+    assert loads.run(data, **PARQUET) == [(last["at"][0].as_py(),)]
+
+
+def test_parquet_lists_keep_their_wrappers_unless_inferred(loads):
+    assert loads.run(parquet(NESTED), **PARQUET)[0][0] == {
+        "list": [{"element": "a"}, {"element": "b"}]
+    }
+    assert loads.schema() == (
+        "tags<list<element STRING>[]>, place<city STRING>, "
+        "counts<key_value<key STRING!, value INTEGER>[]>"
+    )
+    options = {"enableListInference": True, "mapTargetType": "ARRAY_OF_STRUCT"}
+    assert loads.run(parquet(NESTED), "u", **PARQUET, parquetOptions=options) == [
+        (["a", "b"], {"city": "Oslo"}, [{"key": "x", "value": 1}]),
+        ([], None, []),
+    ]
+    deep = parquet(pa.table({"grid": [[[1], []]], "points": [[{"x": 1}]], "none": [[]]}))
+    assert loads.run(deep, "v", **PARQUET, parquetOptions=options) == [
+        ([{"list": [{"element": 1}]}, {"list": []}], [{"x": 1}], [])
+    ]
+    assert loads.run(deep, "w", **PARQUET)[0][1] == {"list": [{"element": {"x": 1}}]}
+
+
+def test_a_given_schema_chooses_among_the_conversions(loads):
+    naive = MOMENT.replace(tzinfo=None)
+    data = parquet(pa.table({"at": [naive], "doc": ['{"a": 1}'], "tags": [["a"]], "extra": [1]}))
+    schema = [column("tags", "STRING", "REPEATED"), column("at", "DATETIME"), column("doc", "JSON")]
+    assert "field extra, which the schema lacks" in loads.failure(data, schema=schema, **PARQUET)
+    rows = loads.run(data, schema=schema, ignoreUnknownValues=True, **PARQUET)
+    assert rows == [(["a"], naive, {"a": 1})]
+    wrong = parquet(pa.table({"id": ["1"]}))
+    assert "id has type string in the file" in loads.failure(wrong, "u", schema=COLUMNS, **PARQUET)
+
+
+def test_decimal_target_types(loads):
+    value = Decimal("1" * 30 + ".5")
+    table = pa.table({"n": pa.array([value], pa.decimal128(38, 1))})
+    assert "row_number: 1" in loads.failure(parquet(table), **PARQUET)
+    targets = ["STRING", "BIGNUMERIC", "NUMERIC"]
+    assert loads.run(parquet(table), **PARQUET, decimalTargetTypes=targets) == [(value,)]
+    assert loads.run(orc(table), "u", **ORC) == [(str(value),)]
+
+
+def test_orc_types(loads):
+    moments = [MOMENT, datetime(1969, 12, 31, 23, 59, 58, 500_000, tzinfo=UTC)]
+    table = NESTED.append_column("at", [moments]).append_column("ids", [[[1, None], []]])
+    for name in ["zlib", "snappy", "zstd"]:
+        assert loads.run(orc(table, compression=name), name, **ORC) == [
+            (["a", "b"], {"city": "Oslo"}, [{"key": "x", "value": 1}], moments[0], [1]),
+            ([], None, [], moments[1], []),
+        ]
+
+
+def test_orc_timestamps_have_the_whole_range(loads):
+    moments = [datetime(9999, 12, 31, 1, 2, 3, 4, tzinfo=UTC), datetime(1600, 1, 1, tzinfo=UTC)]
+    assert loads.run(orc(pa.table({"at": moments})), **ORC) == [(moment,) for moment in moments]
+
+
+def test_avro_types(loads):
+    node = {"type": "record", "name": "Node", "fields": [{"name": "n", "type": "int"}]}
+    node["fields"].append({"name": "next", "type": ["null", "Node"]})
+    types = {
+        "id": "long",
+        "name": ["null", "string"],
+        "nothing": "null",
+        "suit": {"type": "enum", "name": "Suit", "symbols": ["A", "B"]},
+        "tags": {"type": "array", "items": "float"},
+        "counts": {"type": "map", "values": ["null", "int"]},
+        "either": ["null", "string", "long"],
+        "price": {"type": "bytes", "logicalType": "decimal", "precision": 5, "scale": 2},
+        "node": node,
+    }
+    row = {"id": 1, "name": None, "nothing": None, "suit": "B", "tags": [1.5], "either": 7}
+    row |= {"counts": {"x": None}, "price": Decimal("-1.25")}
+    row |= {"node": {"n": 1, "next": {"n": 2, "next": None}}}
+    for codec in ["null", "deflate"]:
+        [loaded] = loads.run(avro(types, [row], codec), codec, **AVRO)
+        assert loaded[:5] == (1, None, "B", [1.5], [{"key": "x", "value": None}])
+        assert loaded[5:] == ({"string_value": None, "long_value": 7}, Decimal("-1.25"), {"n": 1})
+    assert loads.schema(codec).startswith("id INTEGER!, name STRING, suit STRING!, tags FLOAT[]")
+
+
+def test_avro_logical_types_are_raw_unless_asked_for(loads):
+    types = {
+        "day": {"type": "int", "logicalType": "date"},
+        "at": {"type": "long", "logicalType": "timestamp-millis"},
+        "clock": {"type": "long", "logicalType": "time-micros"},
+    }
+    data = avro(types, [{"day": 1, "at": 1000, "clock": 5}])
+    assert loads.run(data, **AVRO) == [(1, 1000, 5)]
+    assert loads.run(data, "u", **AVRO, useAvroLogicalTypes=True) == [
+        (date(1970, 1, 2), datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC), time(0, 0, 0, 5))
+    ]
+
+
+def test_the_last_file_or_a_reference_gives_the_schema(loads):
+    first = loads.put("a.parquet", parquet(pa.table({"id": [1]})))
+    loads.put("b.parquet", parquet(pa.table({"name": ["b"], "id": [2]})))
+    loads.put("_SUCCESS", b"")
+    assert loads.run("gs://files/*", **PARQUET) == [(None, 1), ("b", 2)]
+    assert loads.run("gs://files/*", "u", **PARQUET, referenceFileSchemaUri=first) == [(1,), (2,)]
+
+
+def test_a_damaged_file_fails_and_stores_nothing(loads):
+    table = pa.table({"id": range(5000)})
+    for settings, data in [
+        (PARQUET, parquet(table)),
+        (ORC, orc(table)),
+        (AVRO, avro({"id": "long"}, table.to_pylist())),
+    ]:
+        for damaged in [b"", b"id\n1\n", data[:-30]]:
+            assert "Error while reading data" in loads.failure(damaged, **settings)
+    assert list(loads.bq.rest.list_tables(loads.bq.dataset)) == []
