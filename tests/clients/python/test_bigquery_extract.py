@@ -178,6 +178,38 @@ def test_a_decimal_keeps_its_columns_precision(exported):
         assert [(str(row["n"]), str(row["bn"][0])) for row in rows] == [("-1.25", "2.5")]
 
 
+@pytest.mark.parametrize(
+    ("file_format", "compression"),
+    [
+        ("CSV", "GZIP"),
+        ("NEWLINE_DELIMITED_JSON", "GZIP"),
+        ("AVRO", "NONE"),
+        ("AVRO", "DEFLATE"),
+        ("AVRO", "SNAPPY"),
+        ("PARQUET", "ZSTD"),
+    ],
+)
+def test_an_extract_loads_back_to_the_same_rows(bq, extract, file_format, compression):
+    nested = "" if file_format == "CSV" else ", [id, 0] list, STRUCT([STRUCT(0.1 AS w)] AS p) r"
+    bq.sql(rf"""
+      CREATE TABLE t AS SELECT id, '"é,\n' quoted, '' blank, one.* {nested}
+      FROM UNNEST(GENERATE_ARRAY(1, 2000)) id LEFT JOIN ({SCALARS}) one ON MOD(id, 2) = one.i
+    """)
+    common = {"use_avro_logical_types": True} if file_format == "AVRO" else {}
+    uris = ["gs://files/out/a*", "gs://files/out/b/*"]
+    extract(uris, destination_format=file_format, compression=compression, **common)
+    schema = bq.rest.get_table(f"{bq.dataset}.t").schema
+    config = bigquery.LoadJobConfig(source_format=file_format, schema=schema, **common)
+    if file_format == "CSV":
+        config.skip_leading_rows, config.allow_quoted_newlines = 1, True
+    if file_format == "PARQUET":
+        config.parquet_options = bigquery.ParquetOptions.from_api_repr(
+            {"enableListInference": True}
+        )
+    bq.rest.load_table_from_uri("gs://files/out/*", f"{bq.dataset}.u", job_config=config).result()
+    assert bq.sql("SELECT * FROM u ORDER BY id") == bq.sql("SELECT * FROM t ORDER BY id")
+
+
 def test_an_empty_table_gives_a_file_with_no_rows(exported):
     empty = "SELECT 1 AS id LIMIT 0"
     assert exported(empty) == b"id\n"
