@@ -66,6 +66,9 @@ class Bench:
         except (BenchError, subprocess.TimeoutExpired) as error:
             series.error = str(error)
             note(f"{stage}: {name} on {server} failed: {error}")
+            # What the run left behind could keep the server busy.
+            if broken := self.servers.pop(server, None):
+                broken.kill()
             return None
         values = ", ".join(f"{figure} {value:,.7g}" for figure, value in figures.items())
         note(f"{stage}: {name} on {server}: {values} ({time.monotonic() - started:.1f} s)")
@@ -83,7 +86,7 @@ class Bench:
                 if workload.fresh
                 else self.servers[server]
             )
-            count = self.count or workload.count
+            count = self.count or workload.count_by_server.get(server, workload.count)
             run = Run(target, count, self.seconds, workload.shape, stores=server != NOTHING)
             return run.perform(workload.base or name)
 

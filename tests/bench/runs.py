@@ -1,14 +1,18 @@
 """One run of one workload on one server."""
 
+import json
+import os
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from . import loads, sql
 from .report import Figures
-from .servers import BUILD, PRODUCTS, BenchError, Server, serve_in, wait_until_idle
+from .servers import BUILD, HERE, PRODUCTS, PYTHON, BenchError, Server, serve_in, wait_until_idle
 
 PYTHON_RUNNERS = {**sql.RUNNERS, **loads.RUNNERS}
 
@@ -44,8 +48,16 @@ class Run:
             "data_dir": self.server.folder / "data",
             **self.shape,
         }
+        arguments = (f"--{flag}={value}" for flag, value in flags.items())
+        return parse_figures(self.execute(BUILD / "bench_load", *arguments))
+
+    def execute(self, *command: str | Path, text: str = "") -> str:
+        """Runs a client of the server, with `text` as its input, and returns its output."""
+        address = f"127.0.0.1:{self.server.grpc_port}"
         run = subprocess.run(
-            [BUILD / "bench_load", *(f"--{flag}={value}" for flag, value in flags.items())],
+            command,
+            env=os.environ | {"PUBSUB_EMULATOR_HOST": address, "SLUICE_HOST_PORT": address},
+            input=text,
             capture_output=True,
             text=True,
             errors="replace",
@@ -53,7 +65,33 @@ class Run:
         )
         if run.returncode != 0:
             raise BenchError(" ".join(run.stderr.split())[:500] or f"exit {run.returncode}")
-        return {figure: float(value) for figure, value in map(str.split, run.stdout.splitlines())}
+        return run.stdout
+
+
+def parse_figures(output: str) -> Figures:
+    return {figure: float(value) for figure, value in map(str.split, output.splitlines())}
+
+
+def python_client(run: Run) -> Figures:
+    return parse_figures(run.execute(PYTHON, HERE / "python_client.py", str(run.count)))
+
+
+def sluicectl(run: Run) -> Figures:
+    """Publishes lines from standard input, and times a command that does next to nothing."""
+    program = BUILD / "sluicectl"
+    config = run.server.folder / "config.yaml"
+    config.write_text("project: ctl\ntopics: [{name: lines, subscriptions: [all]}]")
+    run.execute(program, "apply", config)
+    lines = "".join(f"{number:256}\n" for number in range(run.count))
+    started = time.perf_counter()
+    run.execute(program, "publish", "projects/ctl/topics/lines", text=lines)
+    rate = run.count / (time.perf_counter() - started)
+    status = json.loads(run.execute(program, "status", "--project=ctl", "--json"))
+    if (backlog := int(status["subscriptions"][0]["backlog"])) != run.count:
+        raise BenchError(f"{backlog} messages arrived, not {run.count}")
+    run.execute(program, "reset", "ctl")
+    command_time, _ = sql.timed(lambda _: run.execute(program, "clock"), 10, run.seconds)
+    return {"rate": rate, "command_milliseconds": command_time}
 
 
 def start(run: Run) -> Figures:
@@ -100,6 +138,8 @@ def latency_during_extraction(run: Run) -> Figures:
 
 
 OWN_RUNNERS = {
+    "python-client": python_client,
+    "sluicectl": sluicectl,
     "start": start,
     "restart": restart,
     "latency-query": latency_during_query,

@@ -17,6 +17,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
+PYTHON = BUILD.parent / ".venv/bin/python"
 BQEMULATOR = Path(sys.prefix).resolve() / "bqemulator"
 
 TOPICS = "/v1/projects/bench/topics"

@@ -33,6 +33,8 @@ class Workload:
     # What to run, where that is not its own name, and the generator's flags for it.
     base: str | None = None
     shape: dict[str, int] = field(default_factory=dict)
+    # Lower counts for servers that would take minutes.
+    count_by_server: dict[str, int] = field(default_factory=dict)
     # Runs on a new server each time, and has no warm-up.
     fresh: bool = False
     # Too long to repeat.
@@ -50,8 +52,12 @@ def grpc_peers(google: float = 2) -> dict[str, float | None]:
     return {"google": google, "pstest": 2, "deltio": 2}
 
 
-def pubsub(title: str, count: int, google: float = 2, **limit: float | None) -> Workload:
-    return Workload(count, [Line(title, times=grpc_peers(google) | limit)])
+def pubsub(
+    title: str, count: int, google: float = 2, pstest: int | None = None, **limit: float | None
+) -> Workload:
+    """`pstest` is the count for that server, which streams one message every 10 ms."""
+    line = Line(title, times=grpc_peers(google) | limit)
+    return Workload(count, [line], count_by_server={"pstest": pstest or count})
 
 
 def google_only(title: str, count: int) -> Workload:
@@ -87,7 +93,7 @@ START = "start"
 CALL_BOUND = ("publish", "publish-one", "pull")
 
 WORKLOADS = {
-    PLAIN: pubsub("Publish to streaming receive, 100 x 256 B", 1_000_000, 100, nothing=0.5),
+    PLAIN: pubsub("Publish to streaming receive, 100 x 256 B", 1_000_000, 100, 100, nothing=0.5),
     "latency": Workload(
         1000,
         [
@@ -99,11 +105,11 @@ WORKLOADS = {
             )
         ],
     ),
-    "publish": pubsub("Batched publish", 200_000, 2.5, nothing=0.5),
-    "publish-one": pubsub("One message per publish", 50_000, 3, nothing=None).of(
+    "publish": pubsub("Batched publish", 200_000, 2.5, 10_000, nothing=0.5),
+    "publish-one": pubsub("One message per publish", 50_000, 3, 10_000, nothing=None).of(
         "publish", batch=1
     ),
-    "pull": pubsub("Unary pull and ack", 50_000, 4),
+    "pull": pubsub("Unary pull and ack", 50_000, 4, 2000),
     "create-delete": Workload(
         10_000, [Line("Create and delete a topic and subscription", "/s", times=grpc_peers())]
     ),
@@ -118,12 +124,20 @@ WORKLOADS = {
     "rest-publish": google_only("Batched publish over REST", 50_000),
     "rest-pull": google_only("Pull and ack over REST", 30_000),
     "push": google_only("Publish to push endpoint", 50_000),
-    "tiny": pubsub("Streaming, 1,000 x 10 B", 2_000_000).of(PLAIN, size=10, batch=1000),
-    "large": pubsub("Streaming, 10 x 64 KiB", 4000).of(PLAIN, size=65_536, batch=10),
-    "huge": google_only("Streaming, 1 x 9 MB", 24).of(PLAIN, size=9_000_000, batch=1),
-    "connections": pubsub("One message per publish, 500 connections", 50_000, nothing=None).of(
-        "publish", batch=1, connections=500
+    "python-client": google_only("Publish to streaming receive, Python client", 5000),
+    "sluicectl": Workload(
+        200_000,
+        [
+            Line("`sluicectl publish` from standard input"),
+            Line("`sluicectl clock`", "ms", "command_milliseconds"),
+        ],
     ),
+    "tiny": pubsub("Streaming, 100 x 10 B", 1_000_000, pstest=100).of(PLAIN, size=10),
+    "large": pubsub("Streaming, 10 x 64 KiB", 4000, pstest=100).of(PLAIN, size=65_536, batch=10),
+    "huge": google_only("Streaming, 1 x 9 MB", 24).of(PLAIN, size=9_000_000, batch=1),
+    "connections": pubsub(
+        "One message per publish, 500 connections", 50_000, 2, 10_000, nothing=None
+    ).of("publish", batch=1, connections=500),
     "subscriptions-100": google_only("Streaming to 100 subscriptions", 3000).of(
         PLAIN, subscriptions=100
     ),
