@@ -9,10 +9,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .report import Figures
-from .servers import BUILD, HERE, BenchError, Server
+from .servers import BUILD, HERE, PYTHON, BenchError, Server
 from .sql import Client, expect
 
-PYTHON = BUILD.parent / ".venv/bin/python"
 FORMATS = {
     "load-csv": "CSV",
     "load-json": "NEWLINE_DELIMITED_JSON",

@@ -14,7 +14,7 @@ from . import loads, sql
 from .report import Figures
 from .servers import BUILD, HERE, PRODUCTS, PYTHON, BenchError, Server, serve_in, wait_until_idle
 
-PYTHON_RUNNERS = {**sql.RUNNERS, **loads.RUNNERS}
+REST_RUNNERS = {**sql.RUNNERS, **loads.RUNNERS}
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Run:
         self.server.forget_peak()
         if workload in OWN_RUNNERS:
             figures = OWN_RUNNERS[workload](self)
-        elif workload in PYTHON_RUNNERS:
-            figures = PYTHON_RUNNERS[workload](self.server, self.count, self.seconds)
+        elif workload in REST_RUNNERS:
+            figures = REST_RUNNERS[workload](self.server, self.count, self.seconds)
         else:
             figures = self.generate(workload)
         return {"peak_mebibytes": self.server.mebibytes("VmHWM")} | figures
