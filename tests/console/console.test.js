@@ -123,7 +123,7 @@ consoleTest('a fault rule is added, fires and is removed', async (t) => {
   const topic = await t.api.topic('orders');
   await t.open('view=faults');
   await t.page.getByLabel('Method').fill('Publish');
-  await t.page.getByLabel('Resource').fill(topic);
+  await t.page.getByRole('combobox', { name: 'Resource' }).fill(topic);
   await t.page.getByLabel('Times').fill('3');
   await t.press('Add rule');
   await t.sees('tbody tr', /Publish.*UNAVAILABLE.*0 of 3/);

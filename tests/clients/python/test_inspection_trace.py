@@ -191,6 +191,14 @@ def test_a_message_waits_for_a_missing_table(server, pubsub, bq, inspection):
     assert "Not found" in outcome["detail"]
 
 
+def test_a_message_waits_in_an_open_file(server, bucket, inspection, follow):
+    _, subscription, outcome = follow(cloud_storage_config={"bucket": "files"})
+    assert "in a file" in reaching("LEASED", outcome)["detail"]
+    server.advance(300)
+    assert "gs://files" in reaching("ACKED", outcome)["detail"]
+    assert inspection.counts(subscription) == {"delivered": 1, "acked": 1}
+
+
 def test_a_failed_push_gives_the_endpoints_answer(server, follow):
     with Endpoint() as endpoint:
         config = {
@@ -264,6 +272,7 @@ def test_search_by_attribute_and_id(server, pubsub, inspection, restart):
         return [text(trace["message"]) for trace in inspection.traces(topic, **query)]
 
     assert found(attribute="n==3") == ["3", "3!", "13", "13!", "23", "23!", "new"]
+    assert len(server.call("GET", f"/sluice/v1/{topic}:trace?attribute=n==3")["traces"]) == 7
     assert found(attribute="mark") == found(attribute="mark=") == ["new"]
     assert found(attribute="n", maxMessages=2) == ["29!", "new"]
     assert inspection.get(f"{topic}:trace", attribute="n", maxMessages=2)["more"] is True
