@@ -38,11 +38,20 @@ def test_it_runs_the_example_pipeline(prefix):
     )
 
 
+def run_consumer(folder, *options):
+    output("cmake", "-S", Path(__file__).parent / "consumer", "-B", folder, "-GNinja", *options)
+    output("cmake", "--build", folder)
+    return output(folder / "consumer_test")
+
+
 def test_find_package_gives_the_client_library(prefix, tmp_path):
-    options = [f"-DCMAKE_PREFIX_PATH={prefix};{TOOLCHAIN}", "-G", "Ninja"]
-    output("cmake", "-S", Path(__file__).parent / "consumer", "-B", tmp_path, *options)
-    output("cmake", "--build", tmp_path)
-    assert "[  PASSED  ] 1 test" in output(tmp_path / "consumer_test")
+    assert "[  PASSED  ] 1" in run_consumer(tmp_path, f"-DCMAKE_PREFIX_PATH={prefix};{TOOLCHAIN}")
+
+
+@pytest.mark.skipif(not Path("/usr/include/gtest").exists(), reason="The system has no GoogleTest")
+def test_the_tarballs_library_suits_the_systems_compiler(unpacked, tmp_path):
+    system = ["-DCMAKE_CXX_COMPILER=/usr/bin/c++", f"-DCMAKE_IGNORE_PREFIX_PATH={TOOLCHAIN}"]
+    assert "[  PASSED  ] 1" in run_consumer(tmp_path, f"-DCMAKE_PREFIX_PATH={unpacked}", *system)
 
 
 def test_the_tarball_holds_the_libraries_that_it_needs_and_no_others(unpacked):
