@@ -1,5 +1,6 @@
 #include "server/bigquery/files/bucket_sink.h"
 
+#include <absl/strings/match.h>
 #include <arrow/io/interfaces.h>
 #include <arrow/status.h>
 
@@ -41,6 +42,9 @@ class MessageFile final : public pubsub::ObjectSink::Object {
 
 absl::StatusOr<std::unique_ptr<pubsub::ObjectSink::Object>> BucketSink::Create(
     const std::string& bucket, const std::string& name, std::string_view avro_schema) {
+  // Pub/Sub would keep slashes that BigQuery's URIs run together.
+  if (absl::StrContains("/" + name, "//"))
+    return InvalidArgument("Invalid file name: no part of an object's name may be empty.");
   ASSIGN_OR_RETURN(auto object, buckets_.Create(ObjectName{bucket, name}.Uri()));
   std::optional<ContainerWriter> container;
   if (!avro_schema.empty()) {

@@ -165,7 +165,11 @@ absl::StatusOr<ObjectName> ObjectName::Parse(std::string_view uri) {
   if (!uri.starts_with(kScheme) || slash == std::string_view::npos)
     return invalid("it must have the form gs://BUCKET/OBJECT");
   ObjectName name{std::string(uri.substr(kScheme.size(), slash - kScheme.size())),
-                  std::string(uri.substr(slash + 1))};
+                  std::string(uri.substr(slash))};
+  // BigQuery reads a run of slashes as one, and Beam's exports rely on that.
+  const auto both_slashes = [](char one, char next) { return one == '/' && next == '/'; };
+  name.object.erase(std::ranges::unique(name.object, both_slashes).begin(), name.object.end());
+  name.object.erase(0, 1);
   RETURN_IF_ERROR(CheckBucketName(name.bucket));
   if (name.object.size() > kMaxObjectNameBytes)
     return invalid("an object's name has at most 1024 bytes");

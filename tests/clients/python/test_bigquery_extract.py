@@ -347,3 +347,9 @@ def test_a_dry_run_of_export_data_writes_nothing(bq, bucket):
     query = "EXPORT DATA OPTIONS (uri = 'gs://files/*', format = 'CSV') AS SELECT 1"
     assert bq.rest.query(query, bq.settings(dry_run=True)).statement_type == "EXPORT_DATA"
     assert bucket.objects() == {}
+
+
+def test_a_run_of_slashes_counts_as_one(bq, bucket, extract):
+    bq.sql("CREATE TABLE t AS SELECT 1 AS id")
+    extract("gs://files//folder///*.csv")
+    assert list(bucket.objects()) == ["folder/000000000000.csv"]

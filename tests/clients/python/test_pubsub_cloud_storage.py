@@ -297,6 +297,7 @@ def test_bad_settings_are_refused_by_name(export):
         ("bucket", {"bucket": "", "filename_prefix": "a"}),
         ("bucket name", {"bucket": ".."}),
         ("no part of an object's name", {"filename_prefix": "../"}),
+        ("no part of an object's name", {"filename_prefix": "a//"}),
         ("filename_suffix", {"filename_suffix": "a/"}),
         ("datetime_format", {"filename_datetime_format": "YYYY-MM-DD"}),
         ("datetime_format", {"filename_datetime_format": "YY-YYYYMMDDhhmmss"}),
