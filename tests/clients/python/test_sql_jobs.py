@@ -123,6 +123,19 @@ def test_jobs_and_results_outlive_a_crash(bq, server):
         bq.rest.query("SELECT 1", job_id=done.job_id, job_retry=None)
 
 
+def test_a_copy_job_joins_tables_of_one_schema(bq):
+    bq.sql("""
+        CREATE TABLE a AS SELECT STRUCT(1 AS x) AS s;
+        CREATE TABLE empty LIKE a;
+        CREATE TABLE b AS SELECT STRUCT(2 AS x) AS s;
+        CREATE TABLE other AS SELECT STRUCT(3 AS y) AS s""")
+    a, empty, b, other, both = (f"{bq.dataset}.{t}" for t in ["a", "empty", "b", "other", "both"])
+    bq.rest.copy_table([a, empty, b], both).result()
+    assert bq.sql("SELECT s.x FROM both ORDER BY 1") == [(1,), (2,)]
+    with pytest.raises(exceptions.BadRequest, match="do not match"):
+        bq.rest.copy_table([a, other], f"{bq.dataset}.mixed").result()
+
+
 def test_a_copy_job(bq):
     bq.sql("CREATE TABLE t (a INT64 NOT NULL) CLUSTER BY a AS SELECT 1")
     bq.rest.copy_table(f"{bq.dataset}.t", f"{bq.dataset}.twin").result()
