@@ -34,7 +34,7 @@ def test_objects_are_files_that_outlast_the_servers_state(server, bq):
         "gs://files/../../x*",
         "gs://files/a/../x*",
         "gs://files/./x*",
-        "gs://files//x*",
+        "gs://files//../x*",
         "gs://../x*",
         "gs:///x*",
         "gs://files/a\\x00b*",
@@ -44,6 +44,12 @@ def test_objects_are_files_that_outlast_the_servers_state(server, bq):
 def test_a_name_cannot_leave_its_bucket(server, bq, root, uri):
     assert "Invalid" in bq.failure(export(uri))["message"]
     assert not list(server.folder.rglob("x0*"))
+
+
+def test_a_leading_slash_does_not_make_a_path_absolute(bq, root, tmp_path):
+    bq.sql(export(f"gs://files/{tmp_path}/x*"))
+    written = root / "files" / tmp_path.relative_to("/") / "x000000000000"
+    assert list(tmp_path.rglob("x0*")) == [written]
 
 
 @pytest.mark.parametrize(
