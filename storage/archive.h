@@ -7,7 +7,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "storage/store.h"
+#include "storage/bulk_writer.h"
 
 // Copies the records of some resources aside, and back again under new ids. It knows no record's
 // format, only that each key has the id of its resource as its first number. Memory follows the
@@ -48,43 +48,13 @@ struct Copies {
   }
 };
 
-// Writes any number of records, a slice at a time.
-class BulkWriter {
- public:
-  explicit BulkWriter(Store& store) : store_(store) {}
+// What these two write is kept only if the caller goes on to commit `provisional`.
+// Gives the new archive's id.
+absl::StatusOr<uint64_t> PackArchive(const Reader& from, const Holdings& holdings,
+                                     Provisional& provisional);
+// Stages the definitions as they were saved, for their owners to relink.
+absl::StatusOr<Copies> UnpackArchive(uint64_t archive, Provisional& provisional);
 
-  absl::Status Put(std::string_view key, std::string value);
-  absl::Status Flush();
-
- private:
-  Store& store_;
-  Batch batch_;
-  size_t unwritten_bytes_ = 0;
-};
-
-// One copying, in either direction. What it writes is kept only if the caller goes on to write
-// `commit`; otherwise the destructor deletes it, or after a crash SweepUnfinished.
-//   note key := Meta("su") range_begin      value := range_end
-class Archiver {
- public:
-  Archiver(Store& store, Batch& commit) : store_(store), commit_(commit) {}
-  Archiver(const Archiver&) = delete;
-  ~Archiver();
-
-  static absl::Status SweepUnfinished(Store& store);
-  static void StageDeletion(uint64_t archive, Batch& batch);
-
-  // Gives the new archive's id.
-  absl::StatusOr<uint64_t> Pack(const Reader& from, const Holdings& holdings);
-  // Stages the definitions as they were saved, for their owners to relink.
-  absl::StatusOr<Copies> Unpack(uint64_t archive);
-
- private:
-  absl::Status Claim(const KeyRange& range);
-
-  Store& store_;
-  Batch& commit_;
-  std::vector<Key> notes_;
-};
+void StageArchiveDeletion(uint64_t archive, Batch& batch);
 
 }  // namespace sluice::storage

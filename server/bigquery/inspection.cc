@@ -1,6 +1,7 @@
 #include "server/bigquery/inspection.h"
 
 #include "server/bigquery/catalog/catalog.h"
+#include "server/bigquery/tables/placed_rows.h"
 #include "server/bigquery/tables/scan.h"
 #include "server/bigquery/tables/write_streams.h"
 #include "server/common/proto_time.h"
@@ -15,8 +16,9 @@ constexpr size_t kMostStreams = 1000;
 
 absl::Status Summarize(const View& view, TableStatus& status) {
   ASSIGN_OR_RETURN(const int64_t rows, CountRows(view, std::nullopt));
-  ASSIGN_OR_RETURN(const int64_t buffered,
-                   CountRows(view, std::nullopt, view.progress.extracted_end()));
+  ASSIGN_OR_RETURN(int64_t buffered, CountRows(view, std::nullopt, view.progress.extracted_end()));
+  ASSIGN_OR_RETURN(const auto placed, CountPlacedRows(view));
+  for (const auto& [partition, total] : placed) buffered -= total.rows;
   status.set_name(view.definition->name.Path());
   status.set_rows(rows);
   status.set_buffer_rows(buffered);
@@ -47,6 +49,8 @@ absl::Status AddPartitions(const View& view, TableStatus& status) {
     RETURN_IF_ERROR(CountByPartition(view, run, rows));
     return true;
   }));
+  ASSIGN_OR_RETURN(const auto placed, CountPlacedRows(view));
+  for (const auto& [partition, total] : placed) rows[partition] += total.rows;
   const Partitioning& partitioning = view.definition->partitioning;
   for (const auto& [partition, count] : rows) {
     TableStatus::Partition& entry = *status.add_partitions();

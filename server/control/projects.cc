@@ -174,13 +174,13 @@ absl::StatusOr<v1::Checkpoint> Projects::Save(const std::string& name) {
   *record.mutable_create_time() = ToProto(runtime_.clock.Now());
 
   storage::Batch batch;
-  storage::Archiver archiver(store_, batch);
-  ASSIGN_OR_RETURN(const uint64_t archive, archiver.Pack(*snapshot, holdings));
+  storage::Provisional provisional(store_, batch);
+  ASSIGN_OR_RETURN(const uint64_t archive, PackArchive(*snapshot, holdings, provisional));
   snapshot = nullptr;
   record.set_archive_id(archive);
   batch.Put(CheckpointKey(name), record.SerializeAsString());
   if (const auto namesake = FindCheckpoint(store_, name); namesake.ok())
-    storage::Archiver::StageDeletion(namesake->archive_id(), batch);
+    storage::StageArchiveDeletion(namesake->archive_id(), batch);
   RETURN_IF_ERROR(store_.Write(batch));
   return Describe(name, record);
 }
@@ -190,8 +190,8 @@ absl::StatusOr<v1::Checkpoint> Projects::Restore(const std::string& name) {
   const Turn turn(*this, project);
   ASSIGN_OR_RETURN(const stored::Checkpoint record, FindCheckpoint(store_, name));
   storage::Batch batch;
-  storage::Archiver archiver(store_, batch);
-  ASSIGN_OR_RETURN(const storage::Copies copies, archiver.Unpack(record.archive_id()));
+  storage::Provisional provisional(store_, batch);
+  ASSIGN_OR_RETURN(const storage::Copies copies, UnpackArchive(record.archive_id(), provisional));
   RETURN_IF_ERROR(Replace(project, copies, batch));
   return Describe(name, record);
 }
@@ -202,7 +202,7 @@ absl::Status Projects::Delete(const std::string& name) {
   ASSIGN_OR_RETURN(const stored::Checkpoint record, FindCheckpoint(store_, name));
   storage::Batch batch;
   batch.Delete(CheckpointKey(name));
-  storage::Archiver::StageDeletion(record.archive_id(), batch);
+  storage::StageArchiveDeletion(record.archive_id(), batch);
   return store_.Write(batch);
 }
 

@@ -38,7 +38,7 @@ absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
                                                          const Options& options) {
   std::unique_ptr<Services> services(new Services(store, options));
   RETURN_IF_ERROR(services->clock_control_.Restore());
-  RETURN_IF_ERROR(storage::Archiver::SweepUnfinished(store));
+  RETURN_IF_ERROR(storage::Provisional::SweepAll(store));
   RETURN_IF_ERROR(services->pubsub_.Load());
   RETURN_IF_ERROR(services->bigquery_.LoadIfStored());
 

@@ -2,7 +2,7 @@
 
 #include "server/bigquery/catalog/resources.h"
 #include "server/bigquery/catalog/schema_resource.h"
-#include "server/bigquery/catalog/settings.h"
+#include "server/bigquery/catalog/table_settings.h"
 #include "server/bigquery/limits.h"
 #include "server/bigquery/load/options.h"
 #include "server/common/status.h"
@@ -13,16 +13,12 @@ namespace sluice::bigquery {
 namespace {
 
 using enum Setting::Kind;
+using table_settings::kClustering;
+using table_settings::kRangePartitioning;
+using table_settings::kReference;
+using table_settings::kTimePartitioning;
 using Unit = Partitioning::Unit;
 
-constexpr Setting kReference[] = {{"projectId", kText}, {"datasetId", kText}, {"tableId", kText}};
-constexpr Setting kTimePartitioning[] = {{"type", kText},
-                                         {"field", kText},
-                                         {"expirationMs", kInteger},
-                                         {"requirePartitionFilter", kFlag}};
-constexpr Setting kRange[] = {{"start", kInteger}, {"end", kInteger}, {"interval", kInteger}};
-constexpr Setting kRangePartitioning[] = {{"field", kText}, {"range", kObject, kRange}};
-constexpr Setting kClustering[] = {{"fields", kTexts}};
 constexpr Setting kPrimaryKey[] = {{"columns", kTexts}};
 constexpr Setting kConstraints[] = {{"primaryKey", kObject, kPrimaryKey}, {"foreignKeys", kOpaque}};
 constexpr Setting kView[] = {{"query", kText},

@@ -3,7 +3,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 
-#include "server/bigquery/catalog/settings.h"
+#include "server/bigquery/catalog/table_settings.h"
 #include "server/bigquery/jobs/extract.h"
 #include "server/bigquery/load/options.h"
 #include "server/bigquery/schema/field.h"
@@ -17,18 +17,14 @@ namespace {
 
 using enum Setting::Kind;
 using sql::Kind;
+using table_settings::kClustering;
+using table_settings::kRangePartitioning;
+using table_settings::kReference;
+using table_settings::kTimePartitioning;
 
-constexpr Setting kReference[] = {{"projectId", kText}, {"datasetId", kText}, {"tableId", kText}};
 constexpr Setting kProperty[] = {{"key", kText}, {"value", kText}};
 constexpr Setting kParameter[] = {
     {"name", kText}, {"parameterType", kOpaque}, {"parameterValue", kOpaque}};
-constexpr Setting kTimePartitioning[] = {{"type", kText},
-                                         {"field", kText},
-                                         {"expirationMs", kInteger},
-                                         {"requirePartitionFilter", kFlag}};
-constexpr Setting kRange[] = {{"start", kInteger}, {"end", kInteger}, {"interval", kInteger}};
-constexpr Setting kRangePartitioning[] = {{"field", kText}, {"range", kObject, kRange}};
-constexpr Setting kClustering[] = {{"fields", kTexts}};
 constexpr Setting kQuery[] = {
     {"query", kText},
     {"useLegacySql", kFlag},

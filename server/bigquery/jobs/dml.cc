@@ -71,7 +71,8 @@ void Statement::Dml(const sql::ast::Dml& dml) {
   });
   writer.Flush();
   if (job_.session.transaction && std::ranges::any_of(mutation.deleted, [&](int64_t id) {
-        return id >= mutation.view.progress.extracted_end() && id < mutation.view.end;
+        return id >= mutation.view.progress.extracted_end() && id < mutation.view.end &&
+               !mutation.view.IsPlaced(id);
       })) {
     sql::Fail(
         "UPDATE or DELETE statement over table ", change.table->name,

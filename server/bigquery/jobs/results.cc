@@ -14,6 +14,7 @@
 #include "server/bigquery/jobs/row_writer.h"
 #include "server/bigquery/jobs/statement.h"
 #include "server/bigquery/jobs/table_source.h"
+#include "server/bigquery/tables/maintenance.h"
 #include "server/bigquery/tables/scan.h"
 #include "server/common/status.h"
 #include "server/sql/syntax/parser.h"
@@ -221,7 +222,7 @@ void Statement::WriteTo(const TableName& destination, const sql::Plan& plan, con
   }
   const std::optional<Partition> partition =
       Check(table->definition()->partitioning.Resolve(destination));
-  if (partition && !job_.dry_run) Check(Settle(*table));
+  if (partition && !job_.dry_run) Check(ExtractBuffer(*table));
   Mutation mutation{.table = table,
                     .view = Check(table->Pin()),
                     .truncates = truncates && !partition,

@@ -10,6 +10,7 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/rest/request.h"
 #include "server/bigquery/tables/maintenance.h"
+#include "server/bigquery/tables/placed_rows.h"
 #include "server/bigquery/tables/scan.h"
 #include "server/common/project_number.h"
 #include "server/common/status.h"
@@ -88,7 +89,15 @@ absl::Status AddStatistics(const View& view, std::optional<Partition> partition,
   View extracted = view;
   extracted.end = view.progress.extracted_end();
   ASSIGN_OR_RETURN(const int64_t rows, CountRows(extracted, partition));
-  resource["numRows"] = absl::StrCat(rows);
+  int64_t placed = 0;
+  ASSIGN_OR_RETURN(const auto placed_by_partition, CountPlacedRows(view));
+  for (const auto& [candidate, total] : placed_by_partition) {
+    if (partition && candidate != *partition) continue;
+    placed += total.rows;
+    bytes += total.bytes;
+    partitions.insert(candidate);
+  }
+  resource["numRows"] = absl::StrCat(rows + placed);
   for (const char* name : {"numBytes", "numTotalLogicalBytes", "numActiveLogicalBytes"})
     resource[name] = absl::StrCat(bytes);
   for (const char* name : {"numLongTermBytes", "numLongTermLogicalBytes"}) resource[name] = "0";
@@ -96,14 +105,17 @@ absl::Status AddStatistics(const View& view, std::optional<Partition> partition,
     resource["numPartitions"] = absl::StrCat(partitions.size());
   }
 
-  const int64_t all_buffered = view.end - extracted.end;
-  ASSIGN_OR_RETURN(const int64_t buffered,
+  const int64_t all_buffered = view.StreamedRows();
+  ASSIGN_OR_RETURN(int64_t buffered,
                    partition ? CountRows(view, partition, extracted.end) : all_buffered);
+  if (partition) buffered -= placed;
   if (buffered > 0) {
+    int64_t streamed_bytes = view.buffer_bytes;
+    for (const auto& range : view.progress.placed_rows()) streamed_bytes -= range.bytes();
     resource["streamingBuffer"] = {
         {"estimatedRows", absl::StrCat(buffered)},
         {"estimatedBytes",
-         absl::StrCat(std::max<int64_t>(1, view.buffer_bytes / all_buffered) * buffered)},
+         absl::StrCat(std::max<int64_t>(1, streamed_bytes / all_buffered) * buffered)},
         {"oldestEntryTime", absl::StrCat(absl::ToUnixMillis(view.oldest_buffered))}};
   }
   return absl::OkStatus();

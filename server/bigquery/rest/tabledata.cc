@@ -144,7 +144,7 @@ std::string InsertAllResponse(const std::vector<RowError>& errors, int64_t stopp
   return response.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-// `frozen` is the view that a new listing of a partition must use, once it has needed one.
+// `frozen` is the view that a new listing must use, once it has needed one.
 Response ListPage(const Request& request, const std::optional<View>& frozen) {
   const TableName name = request.table();
   ASSIGN_OR_RETURN(const auto table, request.catalog.GetTable(name));
@@ -166,7 +166,7 @@ Response ListPage(const Request& request, const std::optional<View>& frozen) {
   PageToken& token = listing.token;
   std::string out =
       absl::StrCat(R"({"kind":"bigquery#tableDataList","totalRows":")", token.total_rows, "\"");
-  const bool starts_partition = options.partition && token_text.empty() && !frozen;
+  const bool one_partition = options.partition.has_value();
   options.fields = fields;
   options.from = token.position;
   const std::string selection = absl::StrCat(" ", definition->schema_version, " ", name.Path(), " ",
@@ -181,14 +181,14 @@ Response ListPage(const Request& request, const std::optional<View>& frozen) {
     token.position = scan->position();
     const absl::Time expires =
         request.catalog.environment().runtime.clock.Now() + kPageTokenLifetime;
-    if (starts_partition) {
+    const bool retained = table->Retain(listing.view, expires);
+    if (token_text.empty() && !frozen && (one_partition || !retained)) {
       // Extraction moves rows between partitions, so later pages need the table as it is now.
       ASSIGN_OR_RETURN(const View now, table->Freeze(expires));
       if (now.progress.SerializeAsString() != listing.view.progress.SerializeAsString()) {
         return ListPage(request, now);
       }
     }
-    table->Retain(listing.view, expires);
     request.parked_scans.Park(token.Encode() + selection, std::move(scan));
     absl::StrAppend(&out, R"(,"pageToken":")", token.Encode(), "\"");
   }

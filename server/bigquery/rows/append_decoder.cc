@@ -1,5 +1,7 @@
 #include "server/bigquery/rows/append_decoder.h"
 
+#include <algorithm>
+
 #include <absl/strings/str_join.h>
 
 #include "server/bigquery/errors.h"
@@ -7,6 +9,23 @@
 #include "server/values/text.h"
 
 namespace sluice::bigquery {
+namespace {
+
+uint32_t HighestId(const Fields& fields) {
+  uint32_t highest = 0;
+  for (const Field& field : fields)
+    highest =
+        std::max({highest, field.id, field.type == Type::kStruct ? HighestId(field.fields) : 0});
+  return highest;
+}
+
+}  // namespace
+
+bool AppendDecoder::LacksNewestColumn() const {
+  const uint32_t newest = HighestId(table().fields);
+  return std::ranges::none_of(bound_,
+                              [&](const Column* column) { return column->field().id == newest; });
+}
 
 absl::StatusOr<Column*> AppendDecoder::Bind(Column& parent, std::string_view name) {
   const bool top = &parent == &root();

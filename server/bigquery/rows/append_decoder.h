@@ -40,6 +40,8 @@ class AppendDecoder {
 
   const TableDefinition& table() const { return batch_.table(); }
   bool captures_changes() const { return captures_changes_; }
+  // Whether the writer has no field for the column, at any depth, that the table gained last.
+  bool LacksNewestColumn() const;
 
   // `rows` is the serialized `rows` of a request.
   absl::StatusOr<DecodedRows> Decode(std::string_view rows, const MissingValues& missing,

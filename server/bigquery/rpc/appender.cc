@@ -179,10 +179,8 @@ absl::StatusOr<std::string> Appender::Append(const AppendRequest& request) {
   if (offset.ok()) {
     api::AppendRowsResponse::AppendResult& result = *response.mutable_append_result();
     if (*offset) result.mutable_offset()->set_value(**offset);
-    const TableDefinition& table = to.decoder->table();
-    if (std::exchange(to.announced_schema_version, table.schema_version) != table.schema_version) {
-      *response.mutable_updated_schema() = ToTableSchema(table.fields);
-    }
+    if (ShouldAnnounceSchema())
+      *response.mutable_updated_schema() = ToTableSchema(to.decoder->table().fields);
   } else if (!IsInStream(offset.status())) {
     const absl::Status table = CheckTable();
     return errors::AboutStream(table.ok() ? offset.status() : table, to.spelling);
@@ -198,6 +196,15 @@ absl::StatusOr<std::string> Appender::Append(const AppendRequest& request) {
   }
   ReleaseMemory(request.size);
   return response.SerializeAsString();
+}
+
+// A writer that was between connections at the change is known by the column that it lacks.
+bool Appender::ShouldAnnounceSchema() {
+  Destination& to = *current_;
+  const uint64_t version = to.decoder->table().schema_version;
+  const bool first = !std::exchange(to.has_appended, true);
+  return std::exchange(to.announced_schema_version, version) != version ||
+         (first && version > 0 && to.decoder->LacksNewestColumn());
 }
 
 // A decoder keeps as much memory as its largest request needed.
@@ -224,14 +231,16 @@ absl::StatusOr<std::optional<int64_t>> Appender::Store(const AppendRequest& requ
     return errors::ConnectionReplaced();
 
   const absl::Time now = catalog_.environment().runtime.clock.Now();
-  ASSIGN_OR_RETURN(
-      DecodedRows decoded,
-      to.decoder->Decode(request.rows,
-                         {missing_means_default_, request.missing_means_default_by_column}, now));
-  NewRows& rows = decoded.rows;
-  row_errors = decoded.errors.empty() ? CheckChangeTypes(rows) : std::move(decoded.errors);
-  if (!row_errors.empty()) return errors::BadRows();
-  if (rows.count == 0) return errors::NoRows();
+  absl::StatusOr<NewRows> decoded = Decode(request, now, row_errors);
+  if (!decoded.ok() && !to.name.is_default()) {
+    // A writer that replays an offset must learn that it is stored, whatever the rows are now.
+    ASSIGN_OR_RETURN(const stored::WriteStream stream, GetStream(*to.table, to.name.id));
+    if (const absl::Status refusal = CheckAppendable(stream, request.offset); !refusal.ok()) {
+      row_errors.clear();
+      return refusal;
+    }
+  }
+  ASSIGN_OR_RETURN(NewRows rows, std::move(decoded));
   if (to.decoder->captures_changes()) to.changes_rows = !rows.changes.empty();
 
   if (!to.name.is_default())
@@ -241,6 +250,18 @@ absl::StatusOr<std::optional<int64_t>> Appender::Store(const AppendRequest& requ
   storage::Batch batch;
   RETURN_IF_ERROR(AppendToTable(*to.table, std::move(rows), partition, batch));
   return std::nullopt;
+}
+
+absl::StatusOr<NewRows> Appender::Decode(const AppendRequest& request, absl::Time now,
+                                         std::vector<RowError>& row_errors) {
+  ASSIGN_OR_RETURN(
+      DecodedRows decoded,
+      current_->decoder->Decode(
+          request.rows, {missing_means_default_, request.missing_means_default_by_column}, now));
+  row_errors = decoded.errors.empty() ? CheckChangeTypes(decoded.rows) : std::move(decoded.errors);
+  if (!row_errors.empty()) return errors::BadRows();
+  if (decoded.rows.count == 0) return errors::NoRows();
+  return std::move(decoded.rows);
 }
 
 std::vector<RowError> Appender::CheckChangeTypes(const NewRows& rows) const {

@@ -67,6 +67,7 @@ class Appender {
     StreamName name;
     std::shared_ptr<Table> table;
     uint64_t announced_schema_version = 0;
+    bool has_appended = false;
     AppendRequest::Format format = AppendRequest::Format::kNone;
     std::string writer_schema;
     std::unique_ptr<AppendDecoder> decoder;
@@ -80,6 +81,9 @@ class Appender {
   void ReleaseMemory(size_t request_size);
   absl::StatusOr<std::optional<int64_t>> Store(const AppendRequest& request,
                                                std::vector<RowError>& row_errors);
+  absl::StatusOr<NewRows> Decode(const AppendRequest& request, absl::Time now,
+                                 std::vector<RowError>& row_errors);
+  bool ShouldAnnounceSchema();
   std::vector<RowError> CheckChangeTypes(const NewRows& rows) const;
 
   Catalog& catalog_;

@@ -156,7 +156,8 @@ absl::Status ReadSessions::Load() {
       keys::ReadSessions().All(), [&](std::string_view, std::string_view value) -> absl::Status {
         ASSIGN_OR_RETURN(const auto record, storage::ParseRecord<stored::ReadSession>(value));
         if (const auto view = Pin(record); view.ok())
-          view->first->Retain(view->second, absl::FromUnixMicros(record.expire_time()));
+          std::ignore =
+              view->first->Retain(view->second, absl::FromUnixMicros(record.expire_time()));
         return absl::OkStatus();
       });
 }
@@ -252,9 +253,10 @@ absl::StatusOr<api::ReadSession> ReadSessions::Create(
   const absl::Time expires = environment_.runtime.clock.Now() + limits::kReadSession;
   const std::shared_ptr<Table> named = table;
   ASSIGN_OR_RETURN(table, MaybeCopy(named, session));
-  // Extraction changes which rows a partition has.
-  ASSIGN_OR_RETURN(open.view, name.decorator ? table->Freeze(expires) : table->Pin());
-  table->Retain(open.view, expires);
+  do {
+    // Extraction changes which rows a partition has.
+    ASSIGN_OR_RETURN(open.view, name.decorator ? table->Freeze(expires) : table->Pin());
+  } while (!table->Retain(open.view, expires));
   if (table == named) {
     ASSIGN_OR_RETURN(open.view, Rewind(std::move(open.view), session));
   }

@@ -113,9 +113,11 @@ absl::Status BulkLoad::Commit(Disposition disposition, storage::Batch& batch) {
     ASSIGN_OR_RETURN(const int64_t rows, CountRows(view, partition_));
     if (rows > 0) return errors::TableExists(view.definition->name);
   } else if (disposition == Disposition::kReplace) {
-    RETURN_IF_ERROR(StagePartitionErasure(
-        view, [&](Partition other) { return partition_.value_or(other) == other; }, pending));
-    NoteErasure(transaction);
+    ASSIGN_OR_RETURN(
+        const auto leftovers,
+        StagePartitionErasure(
+            view, [&](Partition other) { return partition_.value_or(other) == other; }, pending));
+    NoteErasure(transaction, leftovers);
     transaction.ChangeProgress().set_mutations(view.progress.mutations() + 1);
     if (!partition_) StageIndexReset(*table_, transaction, pending);
   }

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <absl/status/status.h>
+#include <memory>
+
+#include <absl/status/statusor.h>
 
 #include "server/bigquery/rows/row_batch.h"
 #include "server/bigquery/tables/table.h"
@@ -16,9 +18,16 @@ namespace sluice::bigquery {
 // Does most of the catching up without keeping appends waiting.
 absl::Status IndexPrimaryKeys(Table& table);
 
-// For rows that `transaction` is about to reveal.
-absl::Status StageChanges(const NewRows& rows, Table::Transaction& transaction,
-                          storage::Batch& batch);
+// The changes of one append, with the index entries that they touch.
+class ChangeSet {
+ public:
+  // Reads the index before the table is locked. `rows` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<ChangeSet>> Prepare(Table& table, const NewRows& rows);
+  virtual ~ChangeSet() = default;
+
+  // For the transaction that is about to reveal the rows.
+  virtual absl::Status Stage(Table::Transaction& transaction, storage::Batch& batch) = 0;
+};
 
 // For when the primary key changes.
 void StageIndexReset(const Table& table, Table::Transaction& transaction, storage::Batch& batch);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
 #include "server/bigquery/tables/scan.h"
@@ -18,8 +20,17 @@ inline constexpr int64_t kByDml = -1;
 // Adds the deleted rows from `begin` up to `end` to `found`, which stays in order.
 absl::Status AddDeletions(const View& view, int64_t begin, int64_t end,
                           std::vector<Replacement>& found);
-// Sets or clears the rows' bits. The caller holds a transaction on the table, and calls this once.
-absl::Status StageDeletions(const Table& table, std::vector<int64_t> rows, bool deleted,
-                            storage::Batch& batch);
+
+// Some rows, in the form in which they are stored. Building it needs no lock.
+class RowMask {
+ public:
+  void Add(int64_t row);
+  // Sets or clears the rows' bits. The caller holds a transaction on the table, and calls this
+  // once.
+  absl::Status Stage(const Table& table, bool deleted, storage::Batch& batch) const;
+
+ private:
+  absl::flat_hash_map<int64_t, std::string> bits_by_page_;
+};
 
 }  // namespace sluice::bigquery

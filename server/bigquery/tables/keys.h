@@ -55,14 +55,22 @@ inline Key KeyIndex(uint64_t table) { return Key::Meta("bk").Number(table); }
 inline Key Replaced(uint64_t table) { return Key::Meta("bx").Number(table); }
 // time first_ordinal -> hash:le64*
 inline Key InsertIds(uint64_t table) { return Key::Meta("bi").Number(table); }
+// time first_ordinal end_ordinal -> nothing     (rows from insertAll, which DML may not touch yet)
+inline Key ProtectedRows(uint64_t table) { return Key::Meta("bq").Number(table); }
+
+// epoch 0 ... -> as in Runs      epoch 1 ... -> as in Replaced
+inline Key OldManifests(uint64_t table) { return Key::Meta("bm").Number(table); }
+// range_begin -> Retired
+inline Key Retired(uint64_t table) { return Key::Meta("bo").Number(table); }
 
 inline storage::KeyRange From(const Key& prefix, uint64_t number) {
   return prefix.Between(number, UINT64_MAX);
 }
 
 // The prefixes of all that belongs to a table, but for its definition and its Progress.
-inline constexpr std::array kTableParts = {Buffer,     Runs,     UnfinishedRuns, Segments,  Streams,
-                                           StreamRows, KeyIndex, Replaced,       InsertIds, Policy};
+inline constexpr std::array kTableParts = {
+    Buffer,   Runs,      UnfinishedRuns, Segments,     Streams, StreamRows, KeyIndex,
+    Replaced, InsertIds, ProtectedRows,  OldManifests, Retired, Policy};
 
 inline void EraseTable(uint64_t table, storage::Batch& batch) {
   batch.Delete(Tables().Number(table));

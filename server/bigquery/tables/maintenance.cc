@@ -5,6 +5,7 @@
 
 #include "server/bigquery/tables/deletions.h"
 #include "server/bigquery/tables/entry.h"
+#include "server/bigquery/tables/mutation.h"
 #include "server/bigquery/tables/run_writer.h"
 #include "server/bigquery/tables/scan.h"
 #include "server/bigquery/tables/write_streams.h"
@@ -91,8 +92,9 @@ absl::StatusOr<bool> GatherBuffer(const View& view, absl::Time cutoff, Rewrite& 
   bool more = true;
   while (more && rewrite.size.rows < most_rows && rewrite.size.bytes < kRunBytes) {
     ASSIGN_OR_RETURN(Chunk chunk, scan.Next(most_rows - rewrite.size.rows, kRunBytes));
-    const int64_t due = std::ranges::upper_bound(chunk.visible_times, absl::ToUnixMicros(cutoff)) -
-                        chunk.visible_times.begin();
+    int64_t due = std::ranges::upper_bound(chunk.visible_times, absl::ToUnixMicros(cutoff)) -
+                  chunk.visible_times.begin();
+    while (due < chunk.size() && view.IsPlaced(chunk.ordinals[due])) ++due;
     more = due > 0 && due == chunk.size();
     if (due < chunk.size()) {
       scan.Unread(chunk.size());
@@ -105,11 +107,12 @@ absl::StatusOr<bool> GatherBuffer(const View& view, absl::Time cutoff, Rewrite& 
   return more;
 }
 
-// Deletes the buffer's entries up to `end`, and the blocks in streams that they revealed.
-absl::Status StageBufferRemoval(const View& view, int64_t end, storage::Batch& batch) {
+// The buffer's entries up to `end`, and the blocks in streams that they revealed.
+absl::StatusOr<std::vector<Leftover>> BufferLeftovers(const View& view, int64_t end) {
   const int64_t begin = view.progress.extracted_end();
-  if (end <= begin) return absl::OkStatus();
-  batch.DeleteRange(keys::Buffer(view.table_id).Between(begin + 1, end + 1));
+  std::vector<Leftover> leftovers;
+  if (end <= begin) return leftovers;
+  leftovers.push_back({keys::Buffer(view.table_id).Between(begin + 1, end + 1), 0, begin, end});
 
   std::map<uint64_t, std::pair<int64_t, int64_t>> offsets_by_stream;
   const auto entries = view.store->Scan(keys::From(keys::Buffer(view.table_id), begin + 1));
@@ -122,11 +125,23 @@ absl::Status StageBufferRemoval(const View& view, int64_t end, storage::Batch& b
         .first->second.second = at + to_offset;
   }
   for (const auto& [stream, offsets] : offsets_by_stream) {
-    batch.DeleteRange(keys::StreamRows(view.table_id)
-                          .Number(stream)
-                          .Between(offsets.first + 1, offsets.second + 1));
+    const keys::Key blocks = keys::StreamRows(view.table_id).Number(stream);
+    leftovers.push_back({blocks.Between(offsets.first + 1, offsets.second + 1), 0, begin, end});
   }
-  return entries->status();
+  RETURN_IF_ERROR(entries->status());
+  return leftovers;
+}
+
+void NoteExtracted(int64_t end, stored::Progress& progress) {
+  if (end <= progress.extracted_end()) return;
+  progress.set_extracted_end(end);
+  auto& placed = *progress.mutable_placed_rows();
+  placed.erase(placed.begin(),
+               std::ranges::upper_bound(placed, end, {}, &stored::Progress::Placed::end));
+  if (placed.empty() || placed[0].begin() >= end) return;
+  stored::Progress::Placed& rest = placed[0];
+  rest.set_bytes(rest.bytes() / (rest.end() - rest.begin()) * (rest.end() - end));
+  rest.set_begin(end);
 }
 
 // Locks the table only for its last step, unless there is an `open` transaction on `batch`.
@@ -144,16 +159,16 @@ absl::Status Commit(Table& table, const View& view, Rewrite rewrite, storage::Ba
   run.set_end(rewrite.end);
 
   batch.Delete(keys::UnfinishedRuns(id).Number(run_id));
+  ASSIGN_OR_RETURN(std::vector<Leftover> leftovers, BufferLeftovers(view, rewrite.end));
   for (const stored::Run& old : rewrite.old_runs) {
     batch.Delete(keys::Runs(id).Number(old.end()));
-    batch.DeleteRange(keys::Segments(id).Number(old.id()).All());
+    leftovers.push_back({keys::Segments(id).Number(old.id()).All(), old.id()});
   }
   if (run.segments_size() > 0) batch.Put(keys::Runs(id).Number(run.end()), run.SerializeAsString());
-  RETURN_IF_ERROR(StageBufferRemoval(view, rewrite.end, batch));
   ASSIGN_OR_RETURN(const auto replaced, Replacements(view, rewrite.begin, rewrite.end));
-  std::vector<int64_t> deleted;
+  RowMask deleted;
   for (const auto& [row, by] : replaced) {
-    by == kByDml ? deleted.push_back(row) : batch.Delete(keys::Replaced(id).Number(row).Number(by));
+    by == kByDml ? deleted.Add(row) : batch.Delete(keys::Replaced(id).Number(row).Number(by));
   }
 
   std::optional<Table::Transaction> own;
@@ -161,10 +176,10 @@ absl::Status Commit(Table& table, const View& view, Rewrite rewrite, storage::Ba
     ASSIGN_OR_RETURN(own, Table::Transaction::Begin(table, batch));
   }
   Table::Transaction& transaction = own ? *own : *open;
-  RETURN_IF_ERROR(StageDeletions(table, std::move(deleted), false, batch));
+  RETURN_IF_ERROR(deleted.Stage(table, false, batch));
   if (!replaced.empty() || SizeOf(run).rows < rewrite.size.rows) NoteErasure(transaction);
-  transaction.ChangeProgress().set_extracted_end(
-      std::max(view.progress.extracted_end(), rewrite.end));
+  transaction.Retire(leftovers);
+  NoteExtracted(rewrite.end, transaction.ChangeProgress());
   // Segments are in order of partition, so the first expires first.
   if (run.segments_size() > 0) {
     transaction.RemindAt(view.definition->partitioning.ExpiryOf(run.segments(0).partition()));
@@ -181,10 +196,10 @@ absl::Status ErasePartitions(Table& table, absl::FunctionRef<bool(Partition)> do
   const auto lock = table.LockRuns();
   ASSIGN_OR_RETURN(const View view, table.Pin());
   storage::Batch batch;
-  RETURN_IF_ERROR(StagePartitionErasure(view, doomed, batch));
+  ASSIGN_OR_RETURN(const auto leftovers, StagePartitionErasure(view, doomed, batch));
   if (batch.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(auto transaction, Table::Transaction::Begin(table, batch));
-  NoteErasure(transaction);
+  NoteErasure(transaction, leftovers);
   return transaction.Commit();
 }
 
@@ -231,11 +246,12 @@ absl::StatusOr<bool> ExtractRun(Table& table, absl::Time cutoff) {
   return more;
 }
 
-absl::Status ExtractBuffer(Table& table) {
+absl::Status ExtractBuffer(Table& table, absl::Time cutoff) {
   ASSIGN_OR_RETURN(View view, table.Pin());
   // Appends could otherwise keep this going for ever.
   for (const int64_t end = view.end; view.progress.extracted_end() < end;) {
-    RETURN_IF_ERROR(ExtractRun(table, absl::InfiniteFuture()).status());
+    ASSIGN_OR_RETURN(const bool more, ExtractRun(table, cutoff));
+    if (!more) break;
     ASSIGN_OR_RETURN(view, table.Pin());
   }
   return absl::OkStatus();
@@ -256,8 +272,9 @@ absl::StatusOr<absl::Time> DoChores(Table& table, absl::Time now) {
   ASSIGN_OR_RETURN(const absl::Time partitions, ExpirePartitions(table, now));
   ASSIGN_OR_RETURN(const absl::Time streams, SweepExpiredStreams(table, now));
   ASSIGN_OR_RETURN(const absl::Time insert_ids, table.insert_ids().Sweep(now));
+  ASSIGN_OR_RETURN(const absl::Time protections, SweepProtections(table, now));
   ASSIGN_OR_RETURN(const bool purged, PurgeOneRun(table));
-  return purged ? now : std::min({partitions, streams, insert_ids});
+  return purged ? now : std::min({partitions, streams, insert_ids, protections});
 }
 
 absl::Status DeletePartition(Table& table, Partition partition) {
@@ -265,15 +282,17 @@ absl::Status DeletePartition(Table& table, Partition partition) {
   return ErasePartitions(table, [&](Partition candidate) { return candidate == partition; });
 }
 
-absl::Status StagePartitionErasure(const View& view, absl::FunctionRef<bool(Partition)> doomed,
-                                   storage::Batch& batch) {
-  return ForEachRun(view, 0, [&](const stored::Run& run) {
+absl::StatusOr<std::vector<Leftover>> StagePartitionErasure(
+    const View& view, absl::FunctionRef<bool(Partition)> doomed, storage::Batch& batch) {
+  std::vector<Leftover> leftovers;
+  RETURN_IF_ERROR(ForEachRun(view, 0, [&](const stored::Run& run) {
     stored::Run rest = run;
     rest.clear_segments();
     for (const auto& segment : run.segments()) {
       if (doomed(segment.partition())) {
-        batch.DeleteRange(
-            keys::Segments(view.table_id).Number(run.id()).Number(segment.number()).All());
+        leftovers.push_back(
+            {keys::Segments(view.table_id).Number(run.id()).Number(segment.number()).All(),
+             run.id()});
       } else {
         *rest.add_segments() = segment;
       }
@@ -285,11 +304,13 @@ absl::Status StagePartitionErasure(const View& view, absl::FunctionRef<bool(Part
       batch.Put(keys::Runs(view.table_id).Number(run.end()), rest.SerializeAsString());
     }
     return true;
-  });
+  }));
+  return leftovers;
 }
 
-void NoteErasure(Table::Transaction& transaction) {
+void NoteErasure(Table::Transaction& transaction, std::span<const Leftover> leftovers) {
   transaction.StartEpoch();
+  transaction.Retire(leftovers);
   transaction.ChangeProgress().set_erased_time(absl::ToUnixMicros(transaction.now()));
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
@@ -12,26 +14,27 @@
 namespace sluice::bigquery {
 
 // Moves the oldest buffered rows that were visible by `cutoff` into a run, together with the small
-// runs before them. Says whether it stopped because the run was full.
+// runs before them. Rows that a statement added are due at any time. Says whether it stopped
+// because the run was full.
 absl::StatusOr<bool> ExtractRun(Table& table, absl::Time cutoff);
 
-// Extracts every row that the buffer has now.
-absl::Status ExtractBuffer(Table& table);
+// Extracts the rows that the buffer has now, or those of them that were visible by `cutoff`.
+absl::Status ExtractBuffer(Table& table, absl::Time cutoff = absl::InfiniteFuture());
 // Extracts all rows without letting go of the table. `batch` is the transaction's, and is empty
 // before and afterwards. The caller has locked the runs.
 absl::Status EmptyBuffer(Table& table, Table::Transaction& transaction, storage::Batch& batch);
 
-// Erases expired partitions, streams and insertIds, and rewrites a run that has many replaced rows.
-// Returns when more of that is due.
+// Erases expired partitions, streams, insertIds and protections, and rewrites a run that has many
+// replaced rows. Returns when more of that is due.
 absl::StatusOr<absl::Time> DoChores(Table& table, absl::Time now);
 
 // Extracts the buffer first, so that no row turns up in the partition afterwards.
 absl::Status DeletePartition(Table& table, Partition partition);
 
 // Leaves the buffer alone. The caller has locked the runs, and goes on to NoteErasure.
-absl::Status StagePartitionErasure(const View& view, absl::FunctionRef<bool(Partition)> doomed,
-                                   storage::Batch& batch);
-void NoteErasure(Table::Transaction& transaction);
+absl::StatusOr<std::vector<Leftover>> StagePartitionErasure(
+    const View& view, absl::FunctionRef<bool(Partition)> doomed, storage::Batch& batch);
+void NoteErasure(Table::Transaction& transaction, std::span<const Leftover> leftovers = {});
 
 // Deletes the segments of runs that were never committed.
 absl::Status SweepOrphans(storage::Store& store, uint64_t table_id);

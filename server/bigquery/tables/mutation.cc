@@ -1,26 +1,108 @@
 #include "server/bigquery/tables/mutation.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "server/bigquery/tables/changes.h"
 #include "server/bigquery/tables/deletions.h"
+#include "server/bigquery/tables/entry.h"
 #include "server/bigquery/tables/maintenance.h"
 #include "server/common/status.h"
+#include "storage/bulk_writer.h"
 
 namespace sluice::bigquery {
 namespace {
 
 constexpr absl::Duration kProtection = absl::Minutes(30);
-// Requests this close in time share a range, so that the record of a table stays small.
-constexpr absl::Duration kProtectionStep = absl::Minutes(1);
 constexpr absl::Duration kTimeToPurge = absl::Seconds(10);
+// More rows than this are stored before the table is locked.
+constexpr size_t kMostBytesUnderLock = 1 << 20;
+// Every append copies the list of placed rows, so a longer one is ended by emptying the buffer.
+constexpr int kMostPlacedRanges = 256;
 
-bool Protects(const stored::Progress::Protected& range, absl::Time now) {
-  return now < absl::FromUnixMicros(range.last_time()) + kProtection;
+// Rows that were inserted from this time on are protected.
+uint64_t ProtectionHorizon(absl::Time now) { return absl::ToUnixMicros(now - kProtection) + 1; }
+
+// What can be worked out while appends go on.
+struct Prepared {
+  const Mutation& mutation;
+  std::vector<stored::Entry> entries;  // For each added block.
+  RowMask hidden;
+  std::vector<int64_t> hidden_added;  // Counted from the first added row.
+  std::vector<Leftover> leftovers;
+};
+
+// Many rows go under a stream of their own, as those of a PENDING stream do.
+absl::Status PrepareAdded(Prepared& prepared, storage::Provisional& provisional) {
+  const Mutation& mutation = prepared.mutation;
+  size_t bytes = 0;
+  for (const Mutation::Block& block : mutation.added) {
+    stored::Entry& entry = prepared.entries.emplace_back();
+    entry.set_rows(block.rows.count);
+    entry.set_bytes(std::ssize(block.rows.block));
+    if (block.partition) entry.set_partition(*block.partition);
+    bytes += block.rows.block.size();
+  }
+  if (bytes <= kMostBytesUnderLock) return absl::OkStatus();
+
+  ASSIGN_OR_RETURN(const uint64_t stream, provisional.store().NewId());
+  const keys::Key blocks = keys::StreamRows(mutation.view.table_id).Number(stream);
+  RETURN_IF_ERROR(provisional.Claim(blocks.All()));
+  storage::BulkWriter writer(provisional.store());
+  int64_t offset = 0;
+  for (size_t i = 0; i < mutation.added.size(); ++i) {
+    stored::Entry& entry = prepared.entries[i];
+    RETURN_IF_ERROR(writer.Put(blocks.Number(offset + entry.rows()),
+                               WithEntry(mutation.added[i].rows.block, entry)));
+    entry.set_stream_id(stream);
+    entry.set_first_offset(std::exchange(offset, offset + entry.rows()));
+  }
+  return writer.Flush();
 }
 
-absl::Status Stage(const Mutation& mutation, Table::Transaction& transaction,
-                   storage::Batch& batch) {
+// For a truncation the runs are locked, so no row moves between now and the commit.
+absl::Status PrepareDeleted(Prepared& prepared, storage::Batch& batch) {
+  const Mutation& mutation = prepared.mutation;
+  const int64_t end = mutation.view.end;
+  for (const int64_t row : mutation.deleted) {
+    if (row >= end) {
+      prepared.hidden_added.push_back(row - end);
+    } else if (!mutation.truncates) {
+      prepared.hidden.Add(row);
+    }
+  }
+  if (!mutation.truncates) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const View now, mutation.table->Pin());
+  for (int64_t row = now.progress.extracted_end(); row < end; ++row) prepared.hidden.Add(row);
+  batch.DeleteRange(now.Runs().All());
+  batch.DeleteRange(now.Replaced().All());
+  // Run by run, because a load may be writing segments of its own.
+  return ForEachRun(now, 0, [&](const stored::Run& run) {
+    prepared.leftovers.push_back({keys::Segments(now.table_id).Number(run.id()).All(), run.id()});
+    return true;
+  });
+}
+
+void RevealAdded(const Prepared& prepared, Table::Transaction& transaction) {
+  const int64_t begin = transaction.next_ordinal();
+  int64_t bytes = 0;
+  for (size_t i = 0; i < prepared.entries.size(); ++i) {
+    const stored::Entry& entry = prepared.entries[i];
+    transaction.Reveal(entry, entry.stream_id() == 0 ? prepared.mutation.added[i].rows.block : "");
+    bytes += entry.bytes();
+  }
+  const int64_t end = transaction.next_ordinal();
+  if (begin == end) return;
+  stored::Progress& progress = transaction.ChangeProgress();
+  progress.set_decorated_end(end);
+  auto& placed = *progress.mutable_placed_rows();
+  if (placed.empty() || placed.rbegin()->end() != begin) placed.Add()->set_begin(begin);
+  placed.rbegin()->set_end(end);
+  placed.rbegin()->set_bytes(placed.rbegin()->bytes() + bytes);
+}
+
+absl::Status Stage(Prepared& prepared, Table::Transaction& transaction, storage::Batch& batch) {
+  const Mutation& mutation = prepared.mutation;
   const View& view = mutation.view;
   const stored::Progress& progress = transaction.progress();
   if (mutation.exclusive) {
@@ -34,38 +116,16 @@ absl::Status Stage(const Mutation& mutation, Table::Transaction& transaction,
     }
     transaction.ChangeProgress().set_mutations(progress.mutations() + 1);
   }
-  std::vector<int64_t> hidden;
-  if (mutation.truncates) {
-    batch.DeleteRange(keys::Runs(view.table_id).All());
-    // Run by run, because a load may be writing segments of its own.
-    RETURN_IF_ERROR(ForEachRun(*transaction.Pin(), 0, [&](const stored::Run& run) {
-      batch.DeleteRange(keys::Segments(view.table_id).Number(run.id()).All());
-      return true;
-    }));
-    batch.DeleteRange(keys::Replaced(view.table_id).All());
-    for (int64_t ordinal = progress.extracted_end(); ordinal < view.end; ++ordinal) {
-      hidden.push_back(ordinal);
-    }
-    StageIndexReset(*mutation.table, transaction, batch);
-  }
-  for (const int64_t row : mutation.deleted) {
-    if (row >= view.end || !mutation.truncates)
-      hidden.push_back(row < view.end ? row : row - view.end + transaction.next_ordinal());
-  }
+  if (mutation.truncates) StageIndexReset(*mutation.table, transaction, batch);
   if (mutation.truncates || !mutation.deleted.empty()) {
-    RETURN_IF_ERROR(StageDeletions(*mutation.table, std::move(hidden), true, batch));
-    transaction.StartEpoch();
-    transaction.ChangeProgress().set_erased_time(absl::ToUnixMicros(transaction.now()));
+    for (const int64_t row : prepared.hidden_added)
+      prepared.hidden.Add(transaction.next_ordinal() + row);
+    RETURN_IF_ERROR(prepared.hidden.Stage(*mutation.table, true, batch));
+    NoteErasure(transaction, prepared.leftovers);
     transaction.ChangeProgress().set_has_changes(true);
     transaction.RemindAt(transaction.now() + kTimeToPurge);
   }
-  for (const Mutation::Block& block : mutation.added) {
-    stored::Entry entry;
-    entry.set_rows(block.rows.count);
-    entry.set_bytes(std::ssize(block.rows.block));
-    if (block.partition) entry.set_partition(*block.partition);
-    transaction.Reveal(entry, block.rows.block);
-  }
+  RevealAdded(prepared, transaction);
   // The first table to commit writes the batch for all.
   batch.Put(keys::Progress(view.table_id), progress.SerializeAsString());
   return absl::OkStatus();
@@ -74,18 +134,25 @@ absl::Status Stage(const Mutation& mutation, Table::Transaction& transaction,
 }  // namespace
 
 absl::Status CommitMutations(std::span<const Mutation* const> mutations, storage::Batch& batch) {
+  if (mutations.empty()) return absl::OkStatus();
   std::vector<const Mutation*> ordered(mutations.begin(), mutations.end());
   std::ranges::sort(ordered, {}, [](const Mutation* mutation) { return mutation->table->id(); });
+  storage::Provisional provisional(ordered.front()->table->environment().store, batch);
+  std::vector<Prepared> all;
+  for (const Mutation* mutation : ordered)
+    RETURN_IF_ERROR(PrepareAdded(all.emplace_back(*mutation), provisional));
   std::vector<std::unique_lock<std::mutex>> locks;
-  for (const Mutation* mutation : ordered) {
-    if (!mutation->truncates) continue;
-    locks.push_back(mutation->table->LockRuns());
-    locks.push_back(mutation->table->LockKeys());
+  for (Prepared& prepared : all) {
+    if (prepared.mutation.truncates) {
+      locks.push_back(prepared.mutation.table->LockRuns());
+      locks.push_back(prepared.mutation.table->LockKeys());
+    }
+    RETURN_IF_ERROR(PrepareDeleted(prepared, batch));
   }
   std::vector<Table::Transaction> transactions;
-  for (const Mutation* mutation : ordered) {
-    ASSIGN_OR_RETURN(auto transaction, Table::Transaction::Begin(*mutation->table, batch));
-    RETURN_IF_ERROR(Stage(*mutation, transaction, batch));
+  for (Prepared& prepared : all) {
+    ASSIGN_OR_RETURN(auto transaction, Table::Transaction::Begin(*prepared.mutation.table, batch));
+    RETURN_IF_ERROR(Stage(prepared, transaction, batch));
     transactions.push_back(std::move(transaction));
   }
   for (Table::Transaction& transaction : transactions) {
@@ -95,19 +162,28 @@ absl::Status CommitMutations(std::span<const Mutation* const> mutations, storage
   return absl::OkStatus();
 }
 
-absl::Status Settle(Table& table) { return ExtractBuffer(table); }
+absl::Status Settle(Table& table) {
+  ASSIGN_OR_RETURN(const View view, table.Pin());
+  const bool crowded = view.progress.placed_rows_size() > kMostPlacedRanges;
+  return ExtractBuffer(table, crowded ? absl::InfiniteFuture() : absl::InfinitePast());
+}
 
-void ProtectInsertedRows(Table::Transaction& transaction, int64_t count) {
-  const absl::Time now = transaction.now();
-  auto& ranges = *transaction.ChangeProgress().mutable_protected_rows();
-  while (!ranges.empty() && !Protects(ranges[0], now)) ranges.erase(ranges.begin());
-  if (ranges.empty() ||
-      now >= absl::FromUnixMicros(ranges.rbegin()->first_time()) + kProtectionStep) {
-    ranges.Add()->set_begin(transaction.next_ordinal());
-    ranges.rbegin()->set_first_time(absl::ToUnixMicros(now));
-  }
-  ranges.rbegin()->set_end(transaction.next_ordinal() + count);
-  ranges.rbegin()->set_last_time(absl::ToUnixMicros(now));
+void ProtectInsertedRows(const Table& table, Table::Transaction& transaction, int64_t count,
+                         storage::Batch& batch) {
+  const keys::Key now =
+      keys::ProtectedRows(table.id()).Number(absl::ToUnixMicros(transaction.now()));
+  batch.Put(now.Number(transaction.next_ordinal()).Number(transaction.next_ordinal() + count), "");
+  transaction.RemindAt(transaction.now() + kProtection);
+}
+
+absl::StatusOr<absl::Time> SweepProtections(Table& table, absl::Time now) {
+  storage::Store& store = table.environment().store;
+  const keys::Key records = keys::ProtectedRows(table.id());
+  storage::Batch batch;
+  batch.DeleteRange(records.Between(0, ProtectionHorizon(now)));
+  RETURN_IF_ERROR(store.Write(batch));
+  ASSIGN_OR_RETURN(const auto last, store.LastKey(keys::From(records, ProtectionHorizon(now))));
+  return last ? now + kProtection : absl::InfiniteFuture();
 }
 
 absl::Status CheckMutable(const Mutation& mutation, absl::Time now) {
@@ -118,15 +194,18 @@ absl::Status CheckMutable(const Mutation& mutation, absl::Time now) {
     return InvalidArgument("UPDATE, DELETE or MERGE DML statement over table ", table,
                            " is not supported, because the table uses change data capture.");
   }
-  for (const stored::Progress::Protected& range : mutation.view.progress.protected_rows()) {
-    const auto inside = [&](int64_t row) { return row >= range.begin() && row < range.end(); };
-    if (Protects(range, now) &&
-        (mutation.truncates || std::ranges::any_of(mutation.deleted, inside))) {
-      return InvalidArgument("UPDATE or DELETE statement over table ", table,
-                             " would affect rows in the streaming buffer, which is not supported");
-    }
-  }
-  return absl::OkStatus();
+  if (!mutation.truncates && mutation.deleted.empty()) return absl::OkStatus();
+  return mutation.view.store->ForEach(
+      keys::From(keys::ProtectedRows(mutation.view.table_id), ProtectionHorizon(now)),
+      [&](std::string_view key, std::string_view) {
+        const auto rows = std::views::iota(static_cast<int64_t>(keys::Key::NumberAt(key, 2)),
+                                           static_cast<int64_t>(keys::Key::NumberAt(key, 3)));
+        const auto deleted = [&](int64_t row) { return mutation.deleted.contains(row); };
+        if (!mutation.truncates && std::ranges::none_of(rows, deleted)) return absl::OkStatus();
+        return InvalidArgument(
+            "UPDATE or DELETE statement over table ", table,
+            " would affect rows in the streaming buffer, which is not supported");
+      });
 }
 
 }  // namespace sluice::bigquery

@@ -34,11 +34,14 @@ struct Mutation {
 
 // All of them and `batch`, or nothing. ABORTED means that another got in first.
 absl::Status CommitMutations(std::span<const Mutation* const> mutations, storage::Batch& batch);
-// Moves what SQL has added out of the streaming buffer, where only streamed rows belong.
+// Extracts what SQL has added, as far as no streamed row is ahead of it in the buffer.
 absl::Status Settle(Table& table);
 
 // For the rows that `transaction` is about to reveal, which DML may not touch for a while.
-void ProtectInsertedRows(Table::Transaction& transaction, int64_t count);
+void ProtectInsertedRows(const Table& table, Table::Transaction& transaction, int64_t count,
+                         storage::Batch& batch);
+// Deletes the records of those that have lapsed, and says when to come back.
+absl::StatusOr<absl::Time> SweepProtections(Table& table, absl::Time now);
 // Fails if BigQuery would not let DML change these rows now.
 absl::Status CheckMutable(const Mutation& mutation, absl::Time now);
 

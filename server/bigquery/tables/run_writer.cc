@@ -5,14 +5,13 @@
 #include "server/bigquery/rows/arrow_util.h"
 #include "server/common/status.h"
 #include "server/values/civil.h"
+#include "storage/bulk_writer.h"
 
 namespace sluice::bigquery {
 namespace {
 
 // A smaller segment is one block: reading columns that nobody wants costs less than more look-ups.
 constexpr int64_t kSmallestSplitSegment = 128 << 10;
-// Other writers wait while a batch goes into the log.
-constexpr int64_t kBytesPerWrite = 1 << 20;
 
 absl::StatusOr<Chunk> Join(std::vector<Chunk> chunks) {
   Chunk all;
@@ -43,14 +42,8 @@ void AssignPartitions(const Partitioning& partitioning, Chunk& all) {
   for (int64_t row = 0; row < all.size(); ++row) {
     Partition& partition = all.partitions[row];
     if (partition != kUnpartitioned) continue;
-    if (!partitioning.column) {
-      partition = partitioning.PartitionOf(all.visible_times[row]);
-    } else if (IsNullAt(column, row)) {
-      partition = kNullPartition;
-    } else {
-      partition =
-          partitioning.PartitionOf(PartitioningValue(partitioning.column->type, column, row));
-    }
+    partition = partitioning.column ? PartitionOfRow(partitioning, column, row)
+                                    : partitioning.PartitionOf(all.visible_times[row]);
   }
 }
 
@@ -87,7 +80,7 @@ std::vector<SortedRow> Sort(const Fields& clustering, const Chunk& all, std::str
 class SegmentWriter {
  public:
   SegmentWriter(storage::Store& store, keys::Key run_prefix, const Fields& fields, bool loaded)
-      : store_(store), run_prefix_(std::move(run_prefix)), fields_(fields), loaded_(loaded) {}
+      : writer_(store), run_prefix_(std::move(run_prefix)), fields_(fields), loaded_(loaded) {}
 
   absl::Status Write(const Chunk& all, std::span<const SortedRow> rows,
                      stored::Run::Segment& segment) {
@@ -132,28 +125,27 @@ class SegmentWriter {
     return Put(segment, 0, std::move(whole));
   }
 
-  absl::Status Flush() {
-    unwritten_bytes_ = 0;
-    return store_.Write(std::exchange(batch_, {}));
-  }
+  absl::Status Flush() { return writer_.Flush(); }
 
  private:
   absl::Status Put(const stored::Run::Segment& segment, uint32_t column_id, std::string block) {
     if (block.empty()) return absl::OkStatus();
-    unwritten_bytes_ += std::ssize(block);
-    batch_.Put(run_prefix_.Number(segment.number()).Number(column_id), std::move(block));
-    return unwritten_bytes_ < kBytesPerWrite ? absl::OkStatus() : Flush();
+    return writer_.Put(run_prefix_.Number(segment.number()).Number(column_id), std::move(block));
   }
 
-  storage::Store& store_;
+  storage::BulkWriter writer_;
   const keys::Key run_prefix_;
   const Fields& fields_;
   const bool loaded_;
-  storage::Batch batch_;
-  int64_t unwritten_bytes_ = 0;
 };
 
 }  // namespace
+
+Partition PartitionOfRow(const Partitioning& partitioning, const arrow::ArraySpan& column,
+                         int64_t row) {
+  if (IsNullAt(column, row)) return kNullPartition;
+  return partitioning.PartitionOf(PartitioningValue(partitioning.column->type, column, row));
+}
 
 absl::StatusOr<stored::Run> WriteSegments(storage::Store& store, const View& view, uint64_t run_id,
                                           std::vector<Chunk> chunks, absl::Time now, bool loaded) {

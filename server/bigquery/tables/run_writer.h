@@ -7,7 +7,15 @@
 
 #include "server/bigquery/tables/scan.h"
 
+namespace arrow {
+struct ArraySpan;
+}
+
 namespace sluice::bigquery {
+
+// `column` is the one that the table is partitioned by.
+Partition PartitionOfRow(const Partitioning& partitioning, const arrow::ArraySpan& column,
+                         int64_t row);
 
 // Splits rows by partition, sorts each by the clustering columns and then by ordinal, and stores
 // them as the segments of run `run_id`. Rows of a partition that has expired are left out. The

@@ -10,6 +10,7 @@
 #include "server/bigquery/rows/arrow_util.h"
 #include "server/bigquery/tables/deletions.h"
 #include "server/bigquery/tables/entry.h"
+#include "server/bigquery/tables/run_writer.h"
 #include "server/common/status.h"
 
 namespace sluice::bigquery {
@@ -161,6 +162,7 @@ absl::StatusOr<std::optional<stored::Run>> Scan::NextRun() const {
 absl::Status Scan::LoadNext() {
   start_ = ahead_;
   piece_ = {};
+  unwanted_.clear();
   ASSIGN_OR_RETURN(const auto run, NextRun());
   return run ? LoadRun(*run) : LoadBuffer();
 }
@@ -211,11 +213,15 @@ absl::Status Scan::LoadBuffer() {
     return next < limit && piece_.bytes < kRunBytes / 4 && decoded_bytes < 4 * kRunBytes &&
            std::ssize(parts_) * width_ < kMostArraysPerPiece;
   };
+  const Partitioning& partitioning = view_.definition->partitioning;
+  const bool needs_partitions = options_.with_placement || options_.partition || options_.wanted;
+  std::optional<Partition> partition;  // Of the entry in hand, unless its rows' values decide.
   // Takes `count` rows of `record`, from its row `from` on.
   const auto add = [&](uint64_t stream_id, const EntryRecord& record, int64_t from, int64_t count) {
-    next += count;
-    if (options_.fields.empty()) return absl::OkStatus();
     const int64_t length = record.entry.rows();
+    for (int64_t row = 0; row < count; ++row) piece_.ordinals.push_back(next++);
+    if (!partition) RETURN_IF_ERROR(PlaceRows(record.block, length, from, count));
+    if (options_.fields.empty()) return absl::OkStatus();
     Rows& rows = decoded_by_stream_and_begin[{stream_id, record.begin}];
     if (rows == nullptr) {
       const auto block = arrow::Buffer::FromString(std::string(record.block));
@@ -232,14 +238,17 @@ absl::Status Scan::LoadBuffer() {
     if (!entries->Next()) return entries->status().ok() ? Missing() : entries->status();
     ASSIGN_OR_RETURN(const EntryRecord record, EntryRecord::At(*entries));
     const stored::Entry& entry = record.entry;
-    const int64_t first = next;
     const int64_t end = std::min(limit, record.end);
-    const Partition partition = entry.has_partition() ? entry.partition() : kUnpartitioned;
-    if (!Wants(partition)) {
+    partition = entry.has_partition() ? entry.partition() : kUnpartitioned;
+    if (!entry.has_partition() && needs_partitions && view_.IsPlaced(next)) {
+      partition = partitioning.PartitionOf(entry.visible_time());
+      if (partitioning.column) partition.reset();
+    }
+    if (partition && !Wants(*partition)) {
       next = end;
       continue;
     }
-    if (entry.stream_id() == 0 || options_.fields.empty()) {
+    if (entry.stream_id() == 0 || (options_.fields.empty() && partition)) {
       RETURN_IF_ERROR(add(0, record, next - record.begin, end - next));
     } else {
       const int64_t to_offset = entry.first_offset() - record.begin;
@@ -252,13 +261,27 @@ absl::Status Scan::LoadBuffer() {
                             std::min(end, block.end - to_offset) - next));
       }
     }
-    for (int64_t ordinal = first; ordinal < next; ++ordinal) piece_.ordinals.push_back(ordinal);
     if (options_.with_placement) {
       piece_.visible_times.resize(piece_.size(), entry.visible_time());
-      piece_.partitions.resize(piece_.size(), partition);
+      if (partition) piece_.partitions.resize(piece_.size(), *partition);
     }
   }
   return Arrange(next);
+}
+
+// Finds the partitions of the piece's last `count` rows, which are those of `block` from `from` on.
+absl::Status Scan::PlaceRows(std::string_view block, int64_t length, int64_t from, int64_t count) {
+  const Partitioning& partitioning = view_.definition->partitioning;
+  const Fields key = {*partitioning.column};
+  const auto bytes = arrow::Buffer::FromString(std::string(block));
+  ASSIGN_OR_RETURN(const Rows rows, Decode({&bytes, 1}, key, ArrowSchema(key), length));
+  const arrow::ArraySpan column(*rows->column_data(0));
+  for (int64_t row = 0; row < count; ++row) {
+    const Partition partition = PartitionOfRow(partitioning, column, from + row);
+    if (options_.with_placement) piece_.partitions.push_back(partition);
+    if (!Wants(partition)) unwanted_.push_back(piece_.ordinals[piece_.size() - count + row]);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Scan::Arrange(int64_t end) {
@@ -273,6 +296,7 @@ absl::Status Scan::Arrange(int64_t end) {
   order_.clear();
   for (int64_t i = 0; i < piece_.size(); ++i) {
     if (ordinals[i] >= start_.ordinal && ordinals[i] < end &&
+        !std::ranges::binary_search(unwanted_, ordinals[i]) &&
         !std::ranges::binary_search(replaced, ordinals[i], {}, &Replacement::row)) {
       order_.push_back(i);
     }
@@ -321,7 +345,7 @@ absl::StatusOr<int64_t> EndAt(const View& view, absl::Time time) {
 
 absl::Status ForEachRun(const View& view, int64_t ordinal,
                         absl::FunctionRef<absl::StatusOr<bool>(stored::Run)> visit) {
-  const auto cursor = view.store->Scan(keys::From(keys::Runs(view.table_id), ordinal + 1));
+  const auto cursor = view.store->Scan(keys::From(view.Runs(), ordinal + 1));
   for (bool more = true; more && cursor->Next();) {
     ASSIGN_OR_RETURN(stored::Run run, storage::ParseRecord<stored::Run>(cursor->value()));
     ASSIGN_OR_RETURN(more, visit(std::move(run)));
@@ -334,10 +358,10 @@ absl::StatusOr<std::vector<Replacement>> Replacements(const View& view, int64_t 
   std::vector<Replacement> found;
   if (!view.progress.has_changes()) return found;
   RETURN_IF_ERROR(view.store->ForEach(
-      keys::Replaced(view.table_id).Between(begin, end),
-      [&](std::string_view key, std::string_view) {
-        const auto by = static_cast<int64_t>(keys::Key::NumberAt(key, 2));
-        if (by < view.end) found.push_back({static_cast<int64_t>(keys::Key::NumberAt(key, 1)), by});
+      view.Replaced().Between(begin, end), [&](std::string_view key, std::string_view) {
+        const auto by = static_cast<int64_t>(keys::Key::LastNumber(key));
+        key.remove_suffix(sizeof(by));
+        if (by < view.end) found.push_back({static_cast<int64_t>(keys::Key::LastNumber(key)), by});
         return absl::OkStatus();
       }));
   RETURN_IF_ERROR(AddDeletions(view, begin, end, found));

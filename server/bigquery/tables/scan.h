@@ -71,6 +71,7 @@ class Scan {
   absl::Status LoadNext();
   absl::Status LoadRun(const stored::Run& run);
   absl::Status LoadBuffer();
+  absl::Status PlaceRows(std::string_view block, int64_t length, int64_t from, int64_t count);
   absl::Status Arrange(int64_t end);
   bool Wants(Partition partition) const {
     if (options_.wanted) return options_.wanted(partition);
@@ -87,6 +88,7 @@ class Scan {
   Position start_;
   std::vector<Rows> parts_;
   Chunk piece_;
+  std::vector<int64_t> unwanted_;  // Its ordinals that are in other partitions.
   std::vector<int64_t> order_;
   bool in_order_ = false;  // Whether `order_` counts up by one.
   int64_t next_ = 0;

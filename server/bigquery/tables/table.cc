@@ -23,7 +23,8 @@ Table::Table(const Environment& environment, uint64_t id,
       id_(id),
       schema_version_(definition->schema_version),
       insert_ids_(environment.store, id),
-      state_{.definition = std::move(definition)} {}
+      state_{.definition = std::move(definition)},
+      old_views_(environment.store, id) {}
 
 absl::Status Table::Load() {
   storage::Store& store = environment_.store;
@@ -45,6 +46,7 @@ absl::Status Table::Load() {
   RETURN_IF_ERROR(ReadBufferHead());
   RETURN_IF_ERROR(SweepOrphans(store, id_));
   state_.chores_due = absl::InfinitePast();
+  old_views_.TidySoon();
   MaybeScheduleMaintenance();
   return absl::OkStatus();
 }
@@ -84,18 +86,12 @@ absl::StatusOr<View> Table::Pin() const {
   return PinLocked();
 }
 
-void Table::Retain(const View& view, absl::Time until) {
+bool Table::Retain(const View& view, absl::Time until) {
   const std::lock_guard lock(mutex_);
-  if (view.progress.epoch() == state_.progress.epoch()) {
-    retained_until_ = std::max(retained_until_, until);
-  } else if (!closed_) {
-    OldView& old =
-        old_views_by_epoch_.try_emplace(view.progress.epoch(), view, until).first->second;
-    if (view.end > old.view.end) old.view = view;
-    old.retained_until = std::max(old.retained_until, until);
-    state_.chores_due = std::min(state_.chores_due, old.retained_until);
-    MaybeScheduleMaintenance();
-  }
+  if (view.progress.epoch() != state_.progress.epoch())
+    return old_views_.Extend(view.progress.epoch(), until);
+  retained_until_ = std::max(retained_until_, until);
+  return true;
 }
 
 absl::StatusOr<View> Table::Freeze(absl::Time until) {
@@ -111,8 +107,7 @@ absl::StatusOr<View> Table::Freeze(absl::Time until) {
 absl::StatusOr<std::optional<View>> Table::PinEpoch(uint64_t epoch) const {
   const std::lock_guard lock(mutex_);
   if (closed_ || epoch == state_.progress.epoch()) return PinLocked();
-  const auto old = old_views_by_epoch_.find(epoch);
-  return old == old_views_by_epoch_.end() ? std::nullopt : std::optional(old->second.view);
+  return old_views_.Find(epoch);
 }
 
 void Table::WakeAfter(int64_t begin, int64_t count, const Waker& waker) {
@@ -131,7 +126,7 @@ void Table::MaybeWakeWaiters() {
 void Table::Close() {
   const std::scoped_lock lock(runs_mutex_, mutex_);
   closed_ = true;
-  old_views_by_epoch_.clear();
+  old_views_.Clear();
   timer_ = {};
   MaybeWakeWaiters();
 }
@@ -146,7 +141,8 @@ absl::Time Table::ExtractionDue() const {
 void Table::MaybeScheduleMaintenance() {
   if (maintaining_ || closed_) return;
   const absl::Time due =
-      std::max(std::min(ExtractionDue(), state_.chores_due), maintenance_paused_until_);
+      std::max(std::min({ExtractionDue(), state_.chores_due, old_views_.tidy_due()}),
+               maintenance_paused_until_);
   if (due >= timer_due_) return;
   Runtime& runtime = environment_.runtime;
   timer_due_ = due;
@@ -174,8 +170,10 @@ void Table::Maintain() {
   const absl::Time extraction_due = ExtractionDue();
   const bool chores_due = state_.chores_due <= now;
   if (chores_due) state_.chores_due = absl::InfiniteFuture();
+  const bool tidy_due = old_views_.tidy_due() <= now;
   lock.unlock();
 
+  absl::Status status = tidy_due ? TidyOldViews(now) : absl::OkStatus();
   absl::StatusOr<absl::Time> next_chores = absl::InfiniteFuture();
   absl::StatusOr<bool> more_to_extract = true;
   if (chores_due) {
@@ -187,7 +185,7 @@ void Table::Maintain() {
   }
 
   lock.lock();
-  absl::Status status = next_chores.status();
+  status.Update(next_chores.status());
   status.Update(more_to_extract.status());
   if (!status.ok() && !closed_) {
     log::Error(absl::StrCat("Maintenance of ", state_.definition->name.Id(),
@@ -198,13 +196,17 @@ void Table::Maintain() {
     extraction_paused_until_ = now + std::min(kPauseAfterExtraction, environment_.buffer_time);
   }
   state_.chores_due = std::min(state_.chores_due, next_chores.value_or(now));
-  std::erase_if(old_views_by_epoch_,
-                [&](const auto& old) { return old.second.retained_until <= now; });
-  for (const auto& [epoch, old] : old_views_by_epoch_) {
-    state_.chores_due = std::min(state_.chores_due, old.retained_until);
-  }
   maintaining_ = false;
   MaybeScheduleMaintenance();
+}
+
+absl::Status Table::TidyOldViews(absl::Time now) {
+  const auto runs_lock = LockRuns();
+  std::unique_lock lock(mutex_);
+  if (closed_) return absl::OkStatus();
+  const absl::Status tidied = old_views_.Tidy(state_.progress.epoch(), now, lock);
+  if (!tidied.ok()) old_views_.TidySoon();
+  return tidied;
 }
 
 Table::Transaction::Transaction(Table& table, storage::Batch& batch)
@@ -251,11 +253,12 @@ void Table::Transaction::Redefine(std::shared_ptr<const TableDefinition> definit
 }
 
 void Table::Transaction::StartEpoch() {
-  if (table_->retained_until_ > now_) {
-    table_->old_views_by_epoch_[state_.progress.epoch()] = {*Pin(), table_->retained_until_};
-    RemindAt(table_->retained_until_);
-  }
+  if (table_->retained_until_ > now_) table_->old_views_.Keep(*Pin(), table_->retained_until_);
   ChangeProgress().set_epoch(state_.progress.epoch() + 1);
+}
+
+void Table::Transaction::Retire(std::span<const Leftover> leftovers) {
+  for (const Leftover& leftover : leftovers) table_->old_views_.Retire(leftover, *batch_);
 }
 
 absl::Status Table::Transaction::Commit() {

@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 
 #include <absl/status/statusor.h>
@@ -13,7 +13,7 @@
 
 #include "server/bigquery/schema/definition.h"
 #include "server/bigquery/tables/insert_ids.h"
-#include "server/bigquery/tables/keys.h"
+#include "server/bigquery/tables/old_views.h"
 #include "server/common/runtime.h"
 #include "server/common/wakers.h"
 #include "storage/store.h"
@@ -24,18 +24,6 @@ struct Environment {
   storage::Store& store;
   Runtime& runtime;
   absl::Duration buffer_time;
-};
-
-// A table's rows at one moment. While it lasts, nothing that it shows leaves the disk.
-struct View {
-  std::shared_ptr<const storage::Reader> store;
-  uint64_t table_id = 0;
-  std::shared_ptr<const TableDefinition> definition;
-  stored::Progress progress;
-  // Rows and changes from this ordinal on do not count. Lowering it looks into the past.
-  int64_t end = 0;
-  int64_t buffer_bytes = 0;
-  absl::Time oldest_buffered;
 };
 
 // The rows of one table. Each gets the next ordinal when it becomes visible, by an entry in the
@@ -59,9 +47,9 @@ class Table : public std::enable_shared_from_this<Table> {
   InsertIds& insert_ids() { return insert_ids_; }
 
   absl::StatusOr<View> Pin() const;
-  // Keeps the rows of `view` within reach of PinEpoch. That takes no snapshot unless rows are
-  // erased meanwhile, and then does not outlive the process.
-  void Retain(const View& view, absl::Time until);
+  // Keeps the rows of `view` within reach of PinEpoch, though not over a restart if some are erased
+  // meanwhile. False if that has happened already.
+  [[nodiscard]] bool Retain(const View& view, absl::Time until);
   // As Retain, and the rows also stay where they are, in the buffer or in their partitions.
   absl::StatusOr<View> Freeze(absl::Time until);
   // Has every row that a view of `epoch` had. Empty if they are no longer kept.
@@ -89,10 +77,6 @@ class Table : public std::enable_shared_from_this<Table> {
     absl::Time oldest_buffered;
     absl::Time chores_due = absl::InfiniteFuture();
   };
-  struct OldView {
-    View view;
-    absl::Time retained_until;
-  };
 
   absl::StatusOr<View> PinLocked() const;
   absl::Status ReadBufferHead();
@@ -101,6 +85,7 @@ class Table : public std::enable_shared_from_this<Table> {
   void MaybeWakeWaiters();
   void Wake();
   void Maintain();
+  absl::Status TidyOldViews(absl::Time now);
 
   const Environment environment_;
   const uint64_t id_;
@@ -113,7 +98,7 @@ class Table : public std::enable_shared_from_this<Table> {
   mutable std::mutex mutex_;  // Held over each write, so that ordinals are stored in order.
   State state_;
   absl::Time retained_until_ = absl::InfinitePast();
-  std::map<uint64_t, OldView> old_views_by_epoch_;
+  OldViews old_views_;
   absl::Time maintenance_paused_until_ = absl::InfinitePast();
   absl::Time extraction_paused_until_ = absl::InfinitePast();
   absl::Time timer_due_ = absl::InfiniteFuture();
@@ -141,8 +126,10 @@ class Table::Transaction {
   // Gives ordinals to the rows of a run, while the buffer is empty. Returns their visible time.
   int64_t RevealRun(int64_t rows);
   void Redefine(std::shared_ptr<const TableDefinition> definition);
-  // Leaves retained readers with a snapshot from before this transaction.
+  // Leaves retained readers with the table as it was before this transaction.
   void StartEpoch();
+  // Deletes the blocks once no retained reader needs them. Comes after any StartEpoch.
+  void Retire(std::span<const Leftover> leftovers);
   // Has the chores of maintenance.h done by then.
   void RemindAt(absl::Time time) { state_.chores_due = std::min(state_.chores_due, time); }
 

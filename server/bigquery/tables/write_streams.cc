@@ -121,13 +121,15 @@ absl::Status AppendToTable(Table& table, NewRows rows, std::optional<Partition> 
                            storage::Batch& batch, const InsertIds::Hashes& insert_ids) {
   RETURN_IF_ERROR(CheckWritable(*table.definition()));
   std::unique_lock<std::mutex> keys_lock;
+  std::unique_ptr<ChangeSet> changes;
   if (!rows.changes.empty()) {
     keys_lock = table.LockKeys();
-    RETURN_IF_ERROR(IndexPrimaryKeys(table));
+    ASSIGN_OR_RETURN(changes, ChangeSet::Prepare(table, rows));
   }
   ASSIGN_OR_RETURN(auto transaction, Table::Transaction::Begin(table, batch));
-  if (!rows.changes.empty()) RETURN_IF_ERROR(StageChanges(rows, transaction, batch));
-  if (rows.by_insert_all && rows.count > 0) ProtectInsertedRows(transaction, rows.count);
+  if (changes != nullptr) RETURN_IF_ERROR(changes->Stage(transaction, batch));
+  if (rows.by_insert_all && rows.count > 0)
+    ProtectInsertedRows(table, transaction, rows.count, batch);
   if (!insert_ids.empty()) {
     table.insert_ids().Stage(insert_ids, transaction.now(), transaction.next_ordinal(), batch);
     transaction.RemindAt(transaction.now() + limits::kInsertIdMemory);
@@ -173,13 +175,17 @@ absl::StatusOr<std::deque<WriteStream>> ListStreams(const View& view, absl::Time
   return streams;
 }
 
+absl::Status CheckAppendable(const Record& stream, std::optional<int64_t> offset) {
+  if (stream.finalized()) return errors::StreamFinalized();
+  if (offset && *offset < stream.rows()) return errors::OffsetAlreadyExists(stream.rows(), *offset);
+  if (offset && *offset > stream.rows()) return errors::OffsetOutOfRange(stream.rows(), *offset);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<int64_t> AppendToStream(Table& table, uint64_t id, std::optional<int64_t> offset,
                                        NewRows rows) {
   const auto append = [&](Record& stream, Table::Transaction& transaction, storage::Batch& batch) {
-    if (stream.finalized()) return errors::StreamFinalized();
-    if (offset && *offset < stream.rows())
-      return errors::OffsetAlreadyExists(stream.rows(), *offset);
-    if (offset && *offset > stream.rows()) return errors::OffsetOutOfRange(stream.rows(), *offset);
+    RETURN_IF_ERROR(CheckAppendable(stream, offset));
     stored::Entry entry = EntryFor(rows.count, std::ssize(rows.block), PartitionOf(stream));
     stream.set_rows(stream.rows() + entry.rows());
     stream.set_bytes(stream.bytes() + entry.bytes());
@@ -241,26 +247,27 @@ absl::StatusOr<absl::Time> SweepExpiredStreams(Table& table, absl::Time now) {
   // The view is taken after `now`, so a stream that it shows as expired cannot be used again.
   ASSIGN_OR_RETURN(const View view, table.Pin());
   absl::Time next = absl::InfiniteFuture();
-  std::vector<uint64_t> expired;
+  storage::Batch batch;
+  std::vector<Leftover> leftovers;
   RETURN_IF_ERROR(view.store->ForEach(
       keys::Streams(table.id()).All(),
       [&](std::string_view key, std::string_view value) -> absl::Status {
         ASSIGN_OR_RETURN(const Record stream, storage::ParseRecord<Record>(value));
         // The buffer may still point at its rows.
         if (ExpiryOf(stream) <= now && stream.revealed_until() <= view.progress.extracted_end()) {
-          expired.push_back(keys::Key::NumberAt(key, 1));
+          batch.Delete(key);
+          const keys::Key blocks = keys::StreamRows(table.id()).Number(keys::Key::NumberAt(key, 1));
+          leftovers.push_back({blocks.All(), 0, 0, stream.revealed_until()});
         } else {
           next = std::min(next, std::max(ExpiryOf(stream), now + kTimeBetweenSweeps));
         }
         return absl::OkStatus();
       }));
 
-  storage::Batch batch;
-  for (const uint64_t id : expired) {
-    batch.Delete(keys::Streams(table.id()).Number(id));
-    batch.DeleteRange(keys::StreamRows(table.id()).Number(id).All());
-  }
-  RETURN_IF_ERROR(table.environment().store.Write(batch));
+  if (batch.empty()) return next;
+  ASSIGN_OR_RETURN(auto transaction, Table::Transaction::Begin(table, batch));
+  transaction.Retire(leftovers);
+  RETURN_IF_ERROR(transaction.Commit());
   return next;
 }
 

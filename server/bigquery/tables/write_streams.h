@@ -36,6 +36,8 @@ absl::StatusOr<stored::WriteStream> GetStream(Table& table, uint64_t id);
 // The newest that have not expired, oldest first.
 absl::StatusOr<std::deque<WriteStream>> ListStreams(const View& view, absl::Time now, size_t most);
 
+// Why the stream would refuse any rows at `offset`.
+absl::Status CheckAppendable(const stored::WriteStream& stream, std::optional<int64_t> offset);
 // Returns the offset of the first row.
 absl::StatusOr<int64_t> AppendToStream(Table& table, uint64_t id, std::optional<int64_t> offset,
                                        NewRows rows);

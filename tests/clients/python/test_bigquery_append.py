@@ -180,3 +180,31 @@ def test_defaults_fill_absent_columns_and_unset_ones_on_request(server, bq):
         (7, None),
     ]
     assert {row["at"] for row in rows} == {server.now()}
+
+
+def test_a_writer_between_connections_learns_of_a_new_column(bq):
+    table = bq.table()
+    streams = [f"{table}/_default", bq.stream(table, "COMMITTED")]
+    for stream in streams:
+        assert "updated_schema" not in bq.append(stream, numbered(1), RowType(id="int64"))
+    bq.set_columns(table, [*COLUMNS, column("added", "STRING")])
+    for stream in streams:
+        connection = bq.connect()
+        assert connection.append(stream, numbered(2)).updated_schema.fields[-1].name == "added"
+        assert "updated_schema" not in connection.append(stream, numbered(3))
+        up_to_date = RowType(id="int64", added="string")
+        assert "updated_schema" not in bq.append(stream, numbered(4), up_to_date)
+
+
+def test_the_offset_is_judged_before_the_rows(bq):
+    stream = bq.stream(bq.table([column("id", "INTEGER", "REQUIRED")]), "COMMITTED")
+    row_type = RowType(id="int64")
+    bq.write(stream, numbered(1), row_type, offset=0)
+
+    def outcome(offset):
+        response = bq.append(stream, [{}], row_type, offset=offset)
+        return code_pb2.Code.Name(response.error.code), len(response.row_errors)
+
+    assert outcome(0) == ("ALREADY_EXISTS", 0)
+    assert outcome(1) == ("INVALID_ARGUMENT", 1)
+    assert outcome(2) == ("OUT_OF_RANGE", 0)

@@ -72,3 +72,15 @@ def test_a_malformed_change_is_refused(bq, table, change):
 def test_a_table_without_a_key_takes_no_changes(bq):
     with pytest.raises(InvalidArgument, match=r"(?i)_CHANGE_TYPE"):
         bq.write(f"{bq.table()}/_default", [upsert(1, "a")], CHANGE)
+
+
+def test_changes_race_with_plain_appends(bq, table):
+    changing, plain = bq.connect(), bq.connect()
+    for key in range(300):
+        plain.submit(f"{table}/_default", [{"id": key, "name": "plain"}])
+        changing.submit(f"{table}/_default", [upsert(1000 + n, str(key)) for n in range(50)], CHANGE)
+    for _ in range(300):
+        assert "append_result" in plain.receive()
+        assert "append_result" in changing.receive()
+    bq.write(f"{table}/_default", [delete(key) for key in range(300)], CHANGE)
+    assert bq.rows(table) == [{"id": 1000 + n, "name": "299"} for n in range(50)]

@@ -181,21 +181,30 @@ def peak_memory(server):
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) << 10
 
 
-def test_memory_is_flat_and_disk_comes_back(server, mine, pubsub):
-    publish_mebibytes(pubsub, 300)
-    before = peak_memory(server)
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_memory_does_not_follow_the_size_of_the_project(server, mine, pubsub):
+    publish_mebibytes(pubsub, 800)
     mine.save()
     mine.restore()
-    assert peak_memory(server) - before < 150 * MIB
+    assert peak_memory(server) < 400 * MIB
+
+
+def test_disk_comes_back_from_replaced_and_deleted_checkpoints(server, mine, pubsub):
+    publish_mebibytes(pubsub, 12)
+    mine.save()
+    mine.save()
+    mine.restore()
     mine.reset()
+    eventually(lambda: server.disk_usage() < 15 * MIB)
     server.call("DELETE", mine.checkpoint())
-    eventually(lambda: server.disk_usage() < 5 * MIB)
+    eventually(lambda: server.disk_usage() < 3 * MIB)
 
 
 @pytest.mark.parametrize("call", ["save", "restore"])
 def test_a_crash_in_mid_copy_leaves_one_state_or_the_other(server, mine, pubsub, bq, call):
     table = bq.table()
-    topic, subscription = publish_mebibytes(pubsub, 60)
+    topic, subscription = publish_mebibytes(pubsub, 40)
     mine.save()
     pubsub.publish(topic, "later")
     bq.write(f"{table}/_default", numbered(1))
@@ -215,7 +224,7 @@ def test_a_crash_in_mid_copy_leaves_one_state_or_the_other(server, mine, pubsub,
     server.start()
     if call == "save":
         mine.restore()
-    assert len(pubsub.drain(subscription)) - len(bq.ids(table)) == 60
+    assert len(pubsub.drain(subscription)) - len(bq.ids(table)) == 40
     mine.reset()
     server.call("DELETE", mine.checkpoint())
     eventually(lambda: server.disk_usage() < 5 * MIB)

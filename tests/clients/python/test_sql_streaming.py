@@ -111,3 +111,64 @@ def test_row_restriction(bq):
     assert rows == [{"name": "n0"}, {"name": "n3"}, {"name": "n4"}]
     with pytest.raises(exceptions.InvalidArgument, match="Unrecognized name"):
         bq.session(table, row_restriction="nope = 1")
+
+
+def test_a_row_between_two_insert_all_calls_is_open_to_dml(bq, server):
+    table = bq.table()
+    bq.rest.insert_rows_json(bq.table_id(table), numbered(1))
+    bq.write(f"{table}/streams/_default", numbered(2))
+    server.advance(20)
+    bq.rest.insert_rows_json(bq.table_id(table), numbered(3))
+    bq.sql("DELETE table_1 WHERE id = 2")
+    server.advance(30 * 60 - 10)
+    bq.sql("DELETE table_1 WHERE id = 1")
+    server.restart()
+    assert "streaming buffer" in bq.failure("DELETE table_1 WHERE id = 3")["message"]
+    assert bq.ids(table) == [3]
+
+
+def test_a_statement_leaves_streamed_rows_in_the_buffer(bq, server):
+    table = bq.table(timePartitioning={"type": "DAY"})
+    bq.write(f"{table}/streams/_default", numbered(1))
+    bq.sql("INSERT table_1 (id) VALUES (2), (3), (4)")
+    server.advance(10)
+    bq.write(f"{table}/streams/_default", numbered(5))
+    bq.sql("BEGIN TRANSACTION; DELETE table_1 WHERE id = 4; COMMIT")
+    unpartitioned = "SELECT id FROM table_1 WHERE _PARTITIONTIME IS NULL ORDER BY id"
+    for _ in range(2):
+        assert bq.sql(unpartitioned) == [(1,), (5,)]
+        assert bq.ids(f"{table}$__UNPARTITIONED__") == [1, 5]
+        assert bq.ids(f"{table}${server.now():%Y%m%d}") == [2, 3]
+        described = bq.get(table)
+        assert (described.num_rows, described.streaming_buffer.estimated_rows) == (2, 2)
+        inspected = server.call("GET", f"/sluice/v1/{table}")
+        assert (inspected["bufferRows"], inspected["partitions"][0]["rows"]) == ("2", "2")
+        server.restart()
+    server.advance(20)
+    assert bq.sql(unpartitioned) == [(5,)]
+    assert bq.get(table).num_rows == 3
+
+
+@pytest.mark.parametrize("count", [60, 200_000])
+def test_added_rows_are_in_their_partitions_behind_streamed_ones(bq, mine, server, count):
+    bq.sql(
+        "CREATE TABLE split (id INT64, name STRING) "
+        "PARTITION BY RANGE_BUCKET(id, GENERATE_ARRAY(0, 20, 10))"
+    )
+    table = f"projects/{bq.project}/datasets/{bq.dataset}/tables/split"
+    bq.write(f"{table}/streams/_default", numbered(5))
+    bq.sql(
+        "INSERT split SELECT IF(n = 1, NULL, IF(n <= 21, n - 2, 99)), 'added' "
+        f"FROM UNNEST(GENERATE_ARRAY(1, {count})) n"
+    )
+    server.restart()
+    partitions = "SELECT partition_id, total_rows FROM INFORMATION_SCHEMA.PARTITIONS"
+    expected = {"0": 10, "10": 10, "__NULL__": 1, "__UNPARTITIONED__": count - 20}
+    assert dict(bq.sql(partitions)) == expected
+    assert sorted(bq.ids(f"{table}$10")) == list(range(10, 20))
+    assert sorted(row["id"] for row in bq.read(f"{table}$0")) == list(range(10))
+    assert bq.sql("SELECT COUNT(*) FROM split WHERE id = 5") == [(2,)]
+    assert (bq.get(table).num_rows, bq.get(f"{table}$10").num_rows) == (count, 10)
+    assert bq.get(f"{table}$10").streaming_buffer is None
+    mine.extract()
+    assert dict(bq.sql(partitions)) == expected | {"0": 11, "__UNPARTITIONED__": count - 21}

@@ -80,7 +80,7 @@ TEST_F(TableTest, DeletingATableOrResettingLeavesNoKeys) {
     Write(Numbered(0, 5), CreateStream(api::WriteStream::PENDING));
     Rest("POST", "/datasets/d/tables/t/insertAll",
          R"({"rows": [{"insertId": "a", "json": {"id": 1}}]})");
-    EXPECT_EQ(StoredKeys().size(), 11);
+    EXPECT_EQ(StoredKeys().size(), 12);
     if (reset) {
       CreateSession(api::ARROW);
       storage::Batch batch;
