@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -228,3 +229,46 @@ def test_a_crash_in_mid_copy_leaves_one_state_or_the_other(server, mine, pubsub,
     mine.reset()
     server.call("DELETE", mine.checkpoint())
     eventually(lambda: server.disk_usage() < 5 * MIB)
+
+
+def test_restores_race_with_traffic(server, mine, other, pubsub, bq):
+    table = bq.table([column("data", "STRING")])
+    topic, exporting = pubsub.pair(bigquery_config={"table": bq.table_id(table)})
+    pulling = pubsub.subscription(topic)
+    pubsub.publish(topic, "saved")
+    mine.save()
+    their_topic, theirs = other.pubsub.pair()
+    stop = threading.Event()
+
+    def repeat(call):
+        while not stop.is_set():
+            with contextlib.suppress(NotFound, InvalidArgument):
+                call()
+
+    sent = []
+    with ThreadPoolExecutor() as threads:
+        traffic = [
+            threads.submit(repeat, call)
+            for call in (
+                lambda: pubsub.publish(topic, *["a"] * 20),
+                lambda: pubsub.drain(pulling),
+                mine.extract,
+                lambda: sent.extend(other.pubsub.publish(their_topic, "b")),
+            )
+        ]
+        try:
+            for _ in range(20):
+                mine.restore()
+                mine.save("busy")
+                mine.reset()
+                mine.restore("busy")
+        finally:
+            stop.set()
+    for thread in traffic:
+        thread.result()
+    server.restart()
+    mine.restore()
+    assert mine.wait(exporting).status == 200
+    assert bq.rows(table) == [{"data": "saved"}]
+    assert texts(pubsub.drain(pulling)) == ["saved"]
+    assert [m.message.message_id for m in other.pubsub.drain(theirs)] == sent
