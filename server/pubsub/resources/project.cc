@@ -56,6 +56,7 @@ void JoinForeignTopic(const Broker& broker, stored::Subscription& record, storag
   record.mutable_resource()->set_detached(!topic.ok());
   if (!topic.ok()) return;
   record.set_retained_from((*topic)->log().end());
+  record.set_first_position(record.retained_from());
   Backlog::StageReset(record.id(), RangeSet::Before(record.retained_from()), batch);
 }
 
