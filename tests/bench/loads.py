@@ -35,11 +35,11 @@ CHECK = """
     SELECT COUNT(*), COUNT(DISTINCT id), COUNTIF(
       customer = MOD(id * 7919, 100000) AND SUBSTR(name, 1, 9) = 'customer '
       AND CAST(SUBSTR(name, 10) AS INT64) = customer
-      AND country = SUBSTR('NZDEBRJP', 1 + 2 * MOD(id, 4), 2)
+      AND country = SUBSTR('NZDEBRJP', 1 + MOD(2 * id, 8), 2)
       AND IF(MOD(id, 10) = 0, note IS NULL, CAST(SUBSTR(note, 7, 9) AS INT64) = id)
       AND amount = MOD(id, 1000) / 4 AND paid = (MOD(id, 2) = 0)
       AND UNIX_DATE(day) = 20089 + MOD(id, 100) AND UNIX_SECONDS(created) = 1735689600 + id)
-    FROM t"""
+    FROM {dataset}.t"""
 ROWS_PER_CHUNK = 500_000
 
 
@@ -89,7 +89,7 @@ class Loader(Client):
         return time.perf_counter() - started
 
     def check(self, rows: int, distinct: int) -> None:
-        expect(self.query(CHECK), [[str(rows), str(distinct), str(rows)]])
+        expect(self.query(CHECK.format(dataset=self.name)), [[str(rows), str(distinct), str(rows)]])
         self.call("DELETE", f"/bigquery/v2/projects/bench/datasets/{self.name}/tables/t")
 
 

@@ -44,7 +44,9 @@ def row(i: int) -> dict[str, Any]:
 
 
 def write(kind: str, count: int, path: Path) -> None:
-    rows = map(row, range(count))
+    rows = (row(i) for i in range(count))
+    if kind == "ORC":  # bqemulator reads no ORC timestamp that has a zone.
+        rows = (each | {"created": each["created"].replace(tzinfo=None)} for each in rows)
     if kind == "NEWLINE_DELIMITED_JSON":
         with path.open("w") as lines:
             lines.writelines(json.dumps(each, default=str) + "\n" for each in rows)

@@ -14,10 +14,17 @@ namespace sluice::bigquery::load {
 namespace {
 
 constexpr std::string_view kUsualDelimiters = ",\t|;";
+constexpr int kMostTitleRows = 10;
 
 bool IsMarker(const Options& options, std::string_view text) {
   return std::ranges::find(options.null_markers, text) != options.null_markers.end();
 }
+
+bool IsBlank(const CsvParser::Cell& cell) {
+  return std::ranges::all_of(cell.text, absl::ascii_isspace);
+}
+
+bool HasDigits(std::string_view text) { return std::ranges::any_of(text, absl::ascii_isdigit); }
 
 std::string NameIn(const File& file, const Options& options, std::string_view cell) {
   if (!utf8_range::IsStructurallyValid(cell))
@@ -51,7 +58,7 @@ class CsvReader final : public FileReader {
       const size_t count = parser_.cells().size();
       if (!parser_.problem().empty()) {
         Reject(parser_.problem());
-      } else if (count == 0) {
+      } else if (count == 0 || (count == 1 && columns_.size() > 1 && IsBlank(parser_.cells()[0]))) {
         continue;
       } else if (count < columns_.size()
                      ? !options_.allow_jagged_rows
@@ -93,7 +100,7 @@ class CsvReader final : public FileReader {
   bool IsNull(const CsvParser::Cell& cell, Type type) const {
     if (!options_.null_markers.empty()) return IsMarker(options_, cell.text);
     if (type == Type::kString || type == Type::kBytes) return cell.text.empty() && !cell.quoted;
-    return std::ranges::all_of(cell.text, absl::ascii_isspace);
+    return IsBlank(cell);
   }
 
   std::string WrongCount() const {
@@ -112,9 +119,19 @@ class CsvReader final : public FileReader {
   }
 
   std::string_view HeaderHint() const {
-    return parser_.line() > options_.skip_leading_rows.value_or(0) + 1
-               ? ""
-               : " If the line is a title or a header, set skipLeadingRows.";
+    const bool in_words = std::ranges::none_of(parser_.cells(), HasDigits, &CsvParser::Cell::text);
+    return parser_.line() <= kMostTitleRows && (in_words || parser_.line() == 1)
+               ? " If the line is a title or a header, set skipLeadingRows."
+               : "";
+  }
+
+  std::string_view ValueHint(std::string_view text, Type type) const {
+    if (!utf8_range::IsStructurallyValid(text)) return " Set encoding, for example to ISO-8859-1.";
+    if (!HasDigits(text)) return HeaderHint();
+    if (type == Type::kDate) return " For a spelling other than YYYY-MM-DD, set dateFormat.";
+    if (type == Type::kTime) return " For a spelling other than HH:MM:SS, set timeFormat.";
+    if (type == Type::kDateTime) return " For another spelling, set datetimeFormat.";
+    return type == Type::kTimestamp ? " For another spelling, set timestampFormat." : "";
   }
 
   void RejectValue(const absl::Status& error) {
@@ -124,9 +141,7 @@ class CsvReader final : public FileReader {
     if (found == columns_.end()) return Reject(error.message());
     const size_t index = found - columns_.begin();
     const std::string_view text = index < parser_.cells().size() ? parser_.cells()[index].text : "";
-    Reject(absl::StrCat(error.message(), utf8_range::IsStructurallyValid(text)
-                                             ? HeaderHint()
-                                             : " Set encoding, for example to ISO-8859-1."),
+    Reject(absl::StrCat(error.message(), ValueHint(text, (*found)->field().type)),
            absl::StrCat(" column_index: ", index, " column_name: \"", (*found)->path(),
                         "\" column_type: ", TypeName((*found)->field().type), " value: \"",
                         Excerpt(text), "\""));
@@ -202,8 +217,7 @@ bool StartsWithHeader(const Options& options, std::span<const SampleRow> rows) {
   bool differs = false;
   for (size_t i = 0; i < names.size(); ++i) {
     const std::string& name = rows[0].cells[i];
-    if (names[i] && names[i] != Type::kString && std::ranges::any_of(name, absl::ascii_isdigit))
-      return false;
+    if (names[i] && names[i] != Type::kString && HasDigits(name)) return false;
     differs |= i < values.size() && values[i].value_or(Type::kString) != Type::kString &&
                CommonType(names[i], values[i]) == Type::kString;
   }
@@ -215,13 +229,19 @@ void CheckNoTitle(const File& file, const Options& options, std::span<const Samp
   const auto filled = [](const SampleRow& row) {
     return std::ranges::count_if(row.cells, [](const auto& cell) { return !cell.empty(); });
   };
-  const auto header = std::ranges::find_if(rows, [&](const auto& row) { return filled(row) > 1; });
-  if (header == rows.begin() || header == rows.end() ||
-      !StartsWithHeader(options, {header, rows.end()})) {
-    return;
+  const bool has_header = StartsWithHeader(options, rows);
+  for (size_t i = 1; i < std::min<size_t>(rows.size(), kMostTitleRows); ++i) {
+    const SampleRow& above = rows[i - 1];
+    if (filled(above) > 1 && (has_header || std::ranges::any_of(above.cells, HasDigits))) return;
+    if (filled(rows[i]) < 2 || !StartsWithHeader(options, rows.subspan(i))) continue;
+    file.Fail(absl::StrCat("The header seems to be row ", rows[i].number,
+                           ", below a title. Set skipLeadingRows to ", rows[i].number, "."));
   }
-  file.Fail(absl::StrCat("The header seems to be row ", header->number,
-                         ", below a title. Set skipLeadingRows to ", header->number, "."));
+}
+
+void CheckNotJson(const File& file, const std::vector<std::string>& first_row) {
+  if (!first_row.empty() && first_row.front().starts_with("{\"") && first_row.back().ends_with('}'))
+    file.Fail("The file seems to be JSON: set sourceFormat to NEWLINE_DELIMITED_JSON.");
 }
 
 std::string GenericName(Type type, size_t index) {
@@ -238,6 +258,7 @@ Json DetectCsv(const File& file, const Json& given, Options& options) {
   if (options.delimiter.empty()) options.delimiter = DetectDelimiter(file, options);
   const Sample sample = ReadSample(file, options, options.delimiter);
   if (sample.empty()) return given;
+  if (given.is_null()) CheckNotJson(file, sample[0].cells);
   if (!options.skip_leading_rows) CheckNoTitle(file, options, sample);
   const bool may_have_header =
       options.skip_leading_rows.value_or(sample[0].number) == sample[0].number;
