@@ -88,8 +88,8 @@ class Loader(Client):
             raise BenchError(json.dumps(job["status"]["errorResult"])[:500])
         return time.perf_counter() - started
 
-    def check(self, rows: int, distinct: int) -> None:
-        expect(self.query(CHECK.format(dataset=self.name)), [[str(rows), str(distinct), str(rows)]])
+    def check(self, rows: int) -> None:
+        expect(self.query(CHECK.format(dataset=self.name)), [[str(rows)] * 3])
         self.call("DELETE", f"/bigquery/v2/projects/bench/datasets/{self.name}/tables/t")
 
 
@@ -97,7 +97,7 @@ def load_file(kind: str, server: Server, count: int, _seconds: float) -> Figures
     data = sample(kind, count)
     loader = Loader(server)
     seconds = loader.load(kind, [data], len(data))
-    loader.check(count, count)
+    loader.check(count)
     return {"rate": count / seconds}
 
 
@@ -116,9 +116,12 @@ def load_large_file(server: Server, count: int, _seconds: float) -> Figures:
     small_peak = server.mebibytes("VmHWM")
     seconds = load(large, chunks)
     peak = server.mebibytes("VmHWM")
-    large.check(chunks * ROWS_PER_CHUNK, ROWS_PER_CHUNK)
-    rate = chunks * ROWS_PER_CHUNK / seconds
-    return {"rate": rate, "mebibytes": peak - before, "growth": peak / small_peak}
+    total = chunks * ROWS_PER_CHUNK
+    expect(
+        large.query("SELECT COUNT(*), COUNT(note), MAX(id) FROM t"),
+        [[str(total), str(total * 9 // 10), str(ROWS_PER_CHUNK - 1)]],
+    )
+    return {"rate": total / seconds, "mebibytes": peak - before, "growth": peak / small_peak}
 
 
 RUNNERS: dict[str, Callable[[Server, int, float], Figures]] = {
