@@ -114,7 +114,7 @@ std::optional<int64_t> CountOf(const Json& settings, const char* name) {
 // Empty if the client left it open.
 std::string ChoiceOf(const Json& settings, const char* name,
                      std::initializer_list<std::string_view> choices) {
-  const std::string choice = absl::AsciiStrToUpper(TextOf(settings, name));
+  std::string choice = absl::AsciiStrToUpper(TextOf(settings, name));
   if (choice.ends_with("_UNSPECIFIED")) return "";
   sql::Check(CheckChoice({{name, choice}}, name, choices));
   return choice;

@@ -3,6 +3,7 @@
 #include <list>
 
 #include <arrow/io/interfaces.h>
+#include <arrow/result.h>
 #include <nlohmann/json.hpp>
 #include <orc/OrcFile.hh>
 
