@@ -78,7 +78,8 @@ def test_changes_race_with_plain_appends(bq, table):
     changing, plain = bq.connect(), bq.connect()
     for key in range(300):
         plain.submit(f"{table}/_default", [{"id": key, "name": "plain"}])
-        changing.submit(f"{table}/_default", [upsert(1000 + n, str(key)) for n in range(50)], CHANGE)
+        changes = [upsert(1000 + n, str(key)) for n in range(50)]
+        changing.submit(f"{table}/_default", changes, CHANGE)
     for _ in range(300):
         assert "append_result" in plain.receive()
         assert "append_result" in changing.receive()
