@@ -131,6 +131,7 @@ absl::StatusOr<Json> Api::Send(HttpRequest request) const {
   const std::string message =
       body.contains("error") ? body["error"].value("message", "") : response.body;
   if (response.status == 404) return absl::NotFoundError(message);
+  if (response.status == 409) return absl::AlreadyExistsError(message);
   if (response.status == 500) return absl::InternalError(message);
   if (response.status == 503) return absl::UnavailableError(message);
   return absl::InvalidArgumentError(message);
@@ -236,8 +237,11 @@ absl::Status Api::Publish(std::string_view topic, const std::vector<Message>& me
                                                         rest[0].body.value("orderingKey", "")))
         break;
     }
-    // A refused request publishes nothing, and does not say which message is at fault.
-    if (!publish(rest.first(count)).ok()) {
+    const absl::Status published = publish(rest.first(count));
+    if (!absl::IsInvalidArgument(published)) {
+      RETURN_IF_ERROR(At(rest[0].source, published));
+    } else {
+      // A refused request publishes nothing, and does not say which message is at fault.
       for (const Message& message : rest.first(count))
         RETURN_IF_ERROR(At(message.source, publish({&message, 1})));
     }

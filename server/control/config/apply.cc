@@ -90,8 +90,8 @@ absl::Status Perform(const std::vector<Step>& steps, const Target& target) {
     const Key note = UndoNotes().Number(index);
     RETURN_IF_ERROR(target.store.Put(note, Json::array({step.resource.name, step.before}).dump()));
     if (absl::Status taken = Take(step, api); !taken.ok()) {
-      // The resource may be another client's, made since the rehearsal.
-      RETURN_IF_ERROR(DropNotes(target.store, note.All()));
+      // Another client has made it since the rehearsal, so it is not to be deleted.
+      if (absl::IsAlreadyExists(taken)) RETURN_IF_ERROR(DropNotes(target.store, note.All()));
       return taken;
     }
   }

@@ -259,9 +259,13 @@ Field ParseYaml(const std::string& file, std::string_view text) {
     }
     return root;
   } catch (const YAML::Exception& error) {
-    const int last = static_cast<int>(std::ranges::count(text.substr(0, text.size() - 1), '\n'));
-    tree.Fail(std::min(error.mark.line, last) + 1,
-              absl::StrCat("Invalid YAML: ", Shorten(error.msg), "."));
+    const std::vector<std::string_view> lines =
+        absl::StrSplit(absl::StripTrailingAsciiWhitespace(text), '\n');
+    const int index = std::clamp(error.mark.line, 0, static_cast<int>(lines.size()) - 1);
+    const char* const cause = absl::StrContains(lines[index], '\t') ? " Use spaces, not tabs."
+                              : absl::StrContains(text, "\u00a0") ? " The file has no-break spaces."
+                                                                  : "";
+    tree.Fail(index + 1, absl::StrCat("Invalid YAML: ", Shorten(error.msg), ".", cause));
   }
 }
 
@@ -270,7 +274,7 @@ Field ParseYaml(const std::string& file, std::string_view text) {
 Field ParseDocument(const std::string& file, std::string_view text) {
   const bool is_json =
       absl::EndsWithIgnoreCase(file, ".json") || json::accept(text, /*ignore_comments=*/true);
-  return is_json ? ParseJson(file, text) : ParseYaml(file, text);
+  return is_json && !absl::StripAsciiWhitespace(text).empty() ? ParseJson(file, text) : ParseYaml(file, text);
 }
 
 std::vector<Field> ParseRecords(const std::string& file, std::string_view text) {

@@ -97,7 +97,8 @@ class PlanReader {
 
   static std::string ProjectId(const Field& id) {
     const std::string_view text = absl::StripPrefix(id.Text(), "projects/");
-    if (text.empty() || absl::StrContains(text, '/')) id.Fail("Expected a project's id.");
+    if (text.empty() || text.find_first_of("/ \t\n") != std::string_view::npos)
+      id.Fail("Expected a project's id, which has no spaces or slashes.");
     return std::string(text);
   }
 
@@ -120,7 +121,7 @@ class PlanReader {
   static Resource StartPubSub(Kind kind, std::string_view collection, const Field& entry,
                               Members& members, const Scope& scope) {
     const std::optional<Field> name = members.Take({"name", "id"});
-    if (!name) entry.Fail("A name is required.");
+    if (!name || name->Text().empty()) entry.Fail("A name is required.");
     return {.kind = kind,
             .name = FullName(scope.project, collection, name->Text(), *name),
             .source = entry,

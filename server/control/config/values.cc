@@ -1,6 +1,7 @@
 #include "server/control/config/values.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
@@ -54,7 +55,9 @@ Json ReadSingle(const FieldDescriptor& field, const Field& value, const Files& f
       if (bool flag = false; absl::SimpleAtob(value.Text(), &flag)) return flag;
       value.Fail(Quote(value.Text()), " is not true or false.");
     case FieldDescriptor::CPPTYPE_INT32:
-      if (int32_t number = 0; absl::SimpleAtoi(value.Text(), &number)) return number;
+      if (double number = 0; absl::SimpleAtod(value.Text(), &number) &&
+                             std::trunc(number) == number && std::abs(number) <= INT32_MAX)
+        return static_cast<int32_t>(number);
       value.Fail(Quote(value.Text()), " is not a 32-bit integer.");
     default:
       return value.Text();

@@ -31,7 +31,7 @@ ANCHORED = """\
 # The shop.
 x-labels: &labels {équipe: café}
 defaults: &defaults
-  ack_deadline_seconds: 20  # seconds
+  ack_deadline_seconds: 20.0  # seconds
   labels: *labels
 topics:
 - name: projects/shop/topics/orders
@@ -217,7 +217,9 @@ CHAIN = "x-0: &a0 []\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}]\n" for n in ran
         ("project: a\n---\nproject: b", ":3: The file must be one YAML document"),
         ("project: a\ntopics: [one\n", ":2: Invalid YAML"),
         ('project: a\ntopics:\n  - name: "one\n', ":3: Invalid YAML"),
-        ("project: a\ntopics:\n\t- one", ":3: "),
+        ("project: a\ntopics:\n\t- one", "Use spaces, not tabs"),
+        ("project: a\ntopics: ['']", ":2: topics[0]: A name is required"),
+        ("project: ' a'", ":1: project: Expected a project's id"),
         ("project: a\ntopics: *absent", ":2: Invalid YAML"),
         ("topics: &self [*self]", ":1: An alias cannot stand inside its own anchor"),
         ("topics: !include topics.yaml", ':1: The tag "!include" is not supported'),
