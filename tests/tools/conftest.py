@@ -49,8 +49,8 @@ class Tools:
     def query(self, sql):
         return self.bq(f"query --nouse_legacy_sql {shlex.quote(sql)}")
 
-    def start_terraform(self):
-        shutil.copy(ROOT / "examples/terraform/main.tf", self.folder)
+    def start_terraform(self, module):
+        shutil.copy(ROOT / module, self.folder)
         self.run(f"terraform init -plugin-dir={shlex.quote(str(ROOT))}/.toolchain-tools/plugins")
 
 

@@ -14,7 +14,7 @@ CHANGES = (
 
 def test_the_example_applies_works_changes_and_is_destroyed(server, tools):
     config = Config(server)
-    tools.start_terraform()
+    tools.start_terraform("examples/terraform/main.tf")
     assert "13 added" in tools.run(f"terraform apply -auto-approve {OPTIONS}")
     tools.run(f"terraform plan -detailed-exitcode {OPTIONS}")
 
@@ -35,3 +35,14 @@ def test_the_example_applies_works_changes_and_is_destroyed(server, tools):
     tools.run(f"terraform destroy -auto-approve {OPTIONS} {CHANGES}")
     assert json.loads(config.export("json=true")) == {"projects": []}
     assert "bindings" not in server.call("POST", "/v1/projects/shop:getIamPolicy", {})
+
+
+def test_the_settings_of_real_modules_leave_an_empty_plan(server, tools):
+    (server.data_dir / "buckets/events").mkdir(parents=True)
+    tools.start_terraform("tests/tools/variety.tf")
+    for second in ("false", "true"):
+        applied = tools.run(f"terraform apply -auto-approve {OPTIONS} -var second={second}")
+        assert " 0 destroyed" in applied
+        tools.run(f"terraform plan -detailed-exitcode {OPTIONS} -var second={second}")
+    tools.run(f"terraform destroy -auto-approve {OPTIONS} -var second=true")
+    assert json.loads(Config(server).export("json=true")) == {"projects": []}
