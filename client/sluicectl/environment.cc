@@ -20,14 +20,18 @@ Json Variables(const Context& context) {
       // gcloud and bq.
       {"CLOUDSDK_API_ENDPOINT_OVERRIDES_PUBSUB", url + "/"},
       {"CLOUDSDK_API_ENDPOINT_OVERRIDES_BIGQUERY", url + "/"},
+      {"CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDRESOURCEMANAGER", url + "/"},
       {"CLOUDSDK_AUTH_DISABLE_CREDENTIALS", "true"},
       {"CLOUDSDK_AUTH_ACCESS_TOKEN", kToken},
       {"CLOUDSDK_CORE_CHECK_GCE_METADATA", "false"},
       {"CLOUDSDK_METRICS_ENVIRONMENT", "local"},
+      // bq looks for a metadata server whatever the above say. It finds none here.
+      {"GCE_METADATA_ROOT", context.server.address()},
       // Terraform.
       {"GOOGLE_PUBSUB_CUSTOM_ENDPOINT", url + "/v1/"},
       {"GOOGLE_BIG_QUERY_CUSTOM_ENDPOINT", url + "/bigquery/v2/"},
       {"GOOGLE_RESOURCE_MANAGER_CUSTOM_ENDPOINT", url + "/v1/"},
+      {"GOOGLE_RESOURCE_MANAGER_V3_CUSTOM_ENDPOINT", url + "/v3/"},
       {"GOOGLE_CLOUD_BILLING_CUSTOM_ENDPOINT", url + "/v1/"},
       {"GOOGLE_OAUTH_ACCESS_TOKEN", kToken},
   };

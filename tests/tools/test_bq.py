@@ -53,4 +53,10 @@ def test_rows_are_inserted_copied_extracted_and_granted(server, tools):
 
     tools.run("bq add-iam-policy-binding --member user:a@example.com --role roles/viewer sales.ids")
     assert tools.bq("get-iam-policy sales.ids")["bindings"][0]["role"] == "roles/viewer"
-    assert "does not support" in tools.run("bq ls --models sales", status=2)
+    assert "does not support" in tools.run("bq ls --models sales", status=1)
+
+
+def test_a_script_prints_each_statements_result_in_order(tools):
+    script = "; ".join(f"SELECT {n} AS n" for n in range(12))
+    assert tools.query(script) == [[{"n": str(n)}] for n in range(12)]
+    assert "SELECT 2; -- at [1:11]" in tools.run("bq query --nouse_legacy_sql 'SELECT 1; SELECT 2'")

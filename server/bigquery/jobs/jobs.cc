@@ -303,8 +303,10 @@ void Jobs::Execute(Running& running, Json& job) {
   }
   if (query.is_null()) return Statement(context, {}).Copy(configuration["copy"]);
   CheckDialect(query, lenient_);
-  RunQuery(context, job, !session.id.empty(), [this](Json child) {
-    const absl::Time now = environment_.runtime.clock.Now();
+  absl::Time now = absl::InfinitePast();
+  RunQuery(context, job, !session.id.empty(), [this, &now](Json child) {
+    // Clients put a script's jobs in order by their creation times.
+    now = std::max(environment_.runtime.clock.Now(), now + absl::Milliseconds(1));
     Start(child, now);
     Finish(child, absl::OkStatus(), now);
     sql::Check(Record(child));

@@ -86,6 +86,11 @@ class QueryJob final : public sql::Script::Host {
     Json child = {
         {"jobReference", job_["jobReference"]},
         {"statistics", {{"parentJobId", job_["jobReference"]["jobId"]}, {"query", outcome}}}};
+    const Json frame = {{"text", statement.text},
+                        {"startLine", statement.where.line},
+                        {"startColumn", statement.where.column}};
+    child["statistics"]["scriptStatistics"] = {{"evaluationKind", "STATEMENT"},
+                                               {"stackFrames", Json::array({frame})}};
     child["configuration"] = {{"jobType", "QUERY"},
                               {"query", {{"query", statement.text}, {"useLegacySql", false}}}};
     if (statement.kind == kQuery)

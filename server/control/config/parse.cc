@@ -274,7 +274,8 @@ Field ParseYaml(const std::string& file, std::string_view text) {
 Field ParseDocument(const std::string& file, std::string_view text) {
   const bool is_json =
       absl::EndsWithIgnoreCase(file, ".json") || json::accept(text, /*ignore_comments=*/true);
-  return is_json && !absl::StripAsciiWhitespace(text).empty() ? ParseJson(file, text) : ParseYaml(file, text);
+  return is_json && !absl::StripAsciiWhitespace(text).empty() ? ParseJson(file, text)
+                                                              : ParseYaml(file, text);
 }
 
 std::vector<Field> ParseRecords(const std::string& file, std::string_view text) {
