@@ -11,6 +11,7 @@
 #include <absl/strings/str_split.h>
 
 #include "server/common/fault.h"
+#include "server/common/temporary_file.h"
 #include "server/transport/errors.h"
 
 namespace sluice::config {
@@ -251,18 +252,31 @@ absl::Status Api::Publish(std::string_view topic, const std::vector<Message>& me
 }
 
 absl::Status Api::AddRows(std::string_view table, const Rows& rows) const {
-  size_t index = 0;
-  for (const std::string_view line : absl::StrSplit(rows.content, '\n', absl::SkipEmpty())) {
-    const Field& source = rows.lines[index++];
-    absl::StatusOr<Json> reply = Call("POST", Name(table).Path() + "/insertAll",
-                                      {{"rows", Json::array({{{"json", Json::parse(line)}}})}});
-    RETURN_IF_ERROR(At(source, reply.status()));
-    if (!reply->contains("insertErrors")) continue;
-    const Json& error = (*reply)["insertErrors"][0]["errors"][0];
-    return At(source.Find(error.value("location", "")).value_or(source),
-              absl::InvalidArgumentError(error.value("message", "")));
+  if (rows.content.empty()) return absl::OkStatus();
+  const Name name(table);
+  Json job;
+  Json& load = job["configuration"]["load"] = rows.load;
+  load["destinationTable"] = {
+      {"projectId", name.parts[1]}, {"datasetId", name.parts[3]}, {"tableId", name.parts[5]}};
+  load["createDisposition"] = "CREATE_NEVER";
+
+  const std::string jobs = name.Path(4) + "/jobs";
+  HttpRequest request = {"POST",
+                         "/upload" + jobs,
+                         {{"uploadType", "multipart"}},
+                         {{"content-type", "multipart/related; boundary=part"}}};
+  ASSIGN_OR_RETURN(request.upload, TemporaryFile::Create());
+  RETURN_IF_ERROR(request.upload->Append(absl::StrCat("--part\n\n", job.dump(), "\n--part\n\n")));
+  RETURN_IF_ERROR(request.upload->Append(rows.content));
+  RETURN_IF_ERROR(request.upload->Append("\n--part--"));
+  ASSIGN_OR_RETURN(job, Send(std::move(request)));
+  // Each look at a running load waits for it a while.
+  while (job["status"]["state"] != "DONE") {
+    const std::string id = job["jobReference"]["jobId"];
+    ASSIGN_OR_RETURN(job, Call("GET", absl::StrCat(jobs, "/", id)));
   }
-  return absl::OkStatus();
+  const Json& error = job["status"]["errorResult"];
+  return error.is_null() ? absl::OkStatus() : InvalidArgument(error.value("message", ""));
 }
 
 }  // namespace sluice::config

@@ -25,8 +25,9 @@ class Api {
   // The ids in a collection such as projects/p/topics, or "projects" for those with datasets.
   absl::StatusOr<std::vector<std::string>> List(std::string_view collection) const;
 
-  // These put an error at the message or row that caused it.
+  // Puts an error at the message that caused it.
   absl::Status Publish(std::string_view topic, const std::vector<Message>& messages) const;
+  // By a load job, so they are in their partitions at once, where DML can change them.
   absl::Status AddRows(std::string_view table, const Rows& rows) const;
 
  private:

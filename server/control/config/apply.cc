@@ -43,11 +43,15 @@ absl::Status Take(const Step& step, const Api& api) {
                              : api.Replace(resource.name, resource.settings, step.before));
 }
 
-absl::Status Fill(const Step& step, const Api& api) {
-  const Resource& resource = step.resource;
-  if (!step.before.is_null()) return absl::OkStatus();
-  return resource.rows ? api.AddRows(resource.name, *resource.rows)
-                       : api.Publish(resource.name, resource.messages);
+absl::Status AddRows(const Step& step, const Api& api) {
+  const Resource& table = step.resource;
+  if (!step.before.is_null() || !table.rows) return absl::OkStatus();
+  return Blame(*table.rows, api.AddRows(table.name, *table.rows));
+}
+
+absl::Status Publish(const Step& step, const Api& api) {
+  const Resource& topic = step.resource;
+  return step.before.is_null() ? api.Publish(topic.name, topic.messages) : absl::OkStatus();
 }
 
 // Gives the steps that change something. A topic is filled before it has subscriptions, so the
@@ -65,7 +69,8 @@ absl::StatusOr<std::vector<Step>> Rehearse(const Plan& plan, const Target& targe
       return InvalidArgument(resource.name_source.Describe(before.status().message()));
     Step step = {resource, *std::move(before)};
     if (step.before.is_null() || !resource.only_create) RETURN_IF_ERROR(Take(step, api));
-    RETURN_IF_ERROR(Fill(step, api));
+    RETURN_IF_ERROR(AddRows(step, api));
+    RETURN_IF_ERROR(Publish(step, api));
     ASSIGN_OR_RETURN(const Json after, api.Read(resource.name));
     if (after == step.before) {
       outcome.unchanged.push_back(resource.name);
@@ -94,9 +99,9 @@ absl::Status Perform(const std::vector<Step>& steps, const Target& target) {
       if (absl::IsAlreadyExists(taken)) RETURN_IF_ERROR(DropNotes(target.store, note.All()));
       return taken;
     }
+    RETURN_IF_ERROR(AddRows(step, api));
   }
-  // Backwards, so that a table's own rows come before those of its subscriptions.
-  for (const Step& step : std::views::reverse(steps)) RETURN_IF_ERROR(Fill(step, api));
+  for (const Step& step : steps) RETURN_IF_ERROR(Publish(step, api));
   return steps.empty() ? absl::OkStatus() : DropNotes(target.store, UndoNotes().All());
 }
 

@@ -4,6 +4,9 @@
 #include <algorithm>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
+#include <re2/re2.h>
 
 #include "server/control/config/plan.h"
 
@@ -83,9 +86,9 @@ std::optional<Field> ProgramOf(const Field& entry) {
 
 absl::Status Blame(const Resource& resource, const absl::Status& refusal) {
   if (refusal.ok()) return refusal;
-  constexpr std::string_view kNotSettings[] = {"messages",   "rows",  "data",
-                                               "tables",     "views", "subscriptions",
-                                               "definition", "type",  "tableReference"};
+  constexpr std::string_view kNotSettings[] = {"messages", "rows",          "data",       "tables",
+                                               "views",    "subscriptions", "definition", "type",
+                                               "load",     "tableReference"};
   const std::optional<Field> program = ProgramOf(resource.source);
   Search search(refusal.message(), program.value_or(resource.name_source), program ? 4 : 0);
   for (const Field& member : resource.source.Children()) {
@@ -95,6 +98,29 @@ absl::Status Blame(const Resource& resource, const absl::Status& refusal) {
   }
   return {absl::IsNotFound(refusal) ? absl::StatusCode::kInvalidArgument : refusal.code(),
           search.best().Describe(refusal.message())};
+}
+
+absl::Status Blame(const Rows& rows, const absl::Status& failure) {
+  if (failure.ok()) return failure;
+  static const LazyRE2 kBadRow = {
+      R"((?s)The last error: (?:JSON parsing error [^:]*: )?(.*?) line_number: (\d+) \w+: \d+)"
+      R"re((?:(?: column_index: \d+)? column_name: "([^"]*)")?)re"};
+  std::string problem;
+  size_t line = 0;
+  std::string column;
+  if (!RE2::PartialMatch(failure.message(), *kBadRow, &problem, &line, &column))
+    return {failure.code(), rows.source.Describe(failure.message())};
+  if (rows.lines.empty()) {
+    return {failure.code(), absl::StrCat(rows.source.Text(), ":", line, ": ", column,
+                                         column.empty() ? "" : ": ", problem)};
+  }
+  Field place = rows.lines.at(line - 1);
+  for (const std::string_view step : absl::StrSplit(column, '.')) {
+    for (const Field& member : place.Children()) {
+      if (place.is_map() && absl::EqualsIgnoreCase(member.key(), step)) place = member;
+    }
+  }
+  return {failure.code(), place.Describe(problem)};
 }
 
 }  // namespace sluice::config

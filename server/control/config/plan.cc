@@ -239,8 +239,12 @@ class PlanReader {
             ReadSchema(ParseDocument(schema->Text(), DecodeText(schema->Text(), *bytes)));
       }
     }
-    if (const std::optional<Field> rows = members.Take({"rows", "rowsFile", "data"}))
-      table.rows = ReadRows(*rows, settings.value("schema", Json()), files());
+    if (const std::optional<Field> rows = members.Take({"rows", "rowsFile", "data"})) {
+      const std::optional<Field> load = members.Take({"load"});
+      if (load && !load->is_map()) load->Fail("Expected the settings of a load job.");
+      table.rows = ReadRows(*rows, settings.value("schema", Json()),
+                            load ? ReadSetting(*load) : Json::object(), files());
+    }
     ReadView(table, members);
     for (const Field& member : members.rest())
       settings[CamelCase(member.key())] = ReadSetting(member);

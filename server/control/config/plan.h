@@ -26,6 +26,7 @@ struct Message {
 
 struct Rows {
   Field source;
+  Json load;  // The settings of the load job.
   std::string content;
   std::vector<Field> lines;  // Where each line of `content` came from, if it was made here.
 };
@@ -57,5 +58,7 @@ absl::StatusOr<Plan> ReadPlan(const std::vector<Source>& sources, const std::str
 
 // Puts a service's refusal of a resource at the field that the refusal speaks of.
 absl::Status Blame(const Resource& resource, const absl::Status& refusal);
+// Puts the failure of a load job at the row and column that it names.
+absl::Status Blame(const Rows& rows, const absl::Status& failure);
 
 }  // namespace sluice::config

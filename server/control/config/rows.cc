@@ -1,6 +1,9 @@
-// A table's rows as JSON lines, in which each value is text for its column to read.
+// A table's rows as the file and the settings of a load job.
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 
 #include "server/control/config/values.h"
 
@@ -24,32 +27,83 @@ const Json& ColumnNamed(const Json& record, std::string_view name) {
   return Part(record, "");
 }
 
-Json ReadCell(const Field& value, const Json& column, bool is_element) {
-  if (value.node().kind == Node::Kind::kNull) return nullptr;
+// An object or array may also be given as a string of JSON, as insertAll takes it.
+std::string ReadDocument(const Field& value) {
+  const std::string_view text = absl::StripLeadingAsciiWhitespace(value.node().text);
+  if (!text.starts_with('{') && !text.starts_with('[')) return ToJsonText(value.node());
+  if (!Json::accept(text)) value.Fail("This is not valid JSON.");
+  return absl::StrReplaceAll(text, {{"\n", " "}, {"\r", " "}});
+}
+
+// JSON in which each value is text, for its column to read.
+std::string ReadCell(const Field& value, const Json& column, bool is_element) {
+  if (value.node().kind == Node::Kind::kNull) return "null";
   const bool is_array = !is_element && Is(Part(column, "mode"), "REPEATED");
-  if (Is(Part(column, "type"), "JSON") && !is_array && !value.is_scalar())
-    return ToJsonText(value.node());
-  if (value.is_scalar()) return value.Text();
-  Json cell = value.is_list() ? Json::array() : Json::object();
-  for (const Field& child : value.Children()) {
-    if (value.is_list()) {
-      cell.push_back(ReadCell(child, column, true));
-    } else {
-      cell[child.key()] = ReadCell(child, ColumnNamed(column, child.key()), false);
-    }
+  if (Is(Part(column, "type"), "JSON") && !is_array) return ReadDocument(value);
+  if (value.is_scalar()) return Json(value.Text()).dump();
+  const auto append = [&](std::string* out, const Field& child) {
+    if (value.is_map()) absl::StrAppend(out, Json(child.key()).dump(), ":");
+    *out += value.is_map() ? ReadCell(child, ColumnNamed(column, child.key()), false)
+                           : ReadCell(child, column, true);
+  };
+  return absl::StrCat(value.is_map() ? "{" : "[", absl::StrJoin(value.Children(), ",", append),
+                      value.is_map() ? "}" : "]");
+}
+
+void ReadList(std::vector<Field> list, const Json& schema, Rows& rows) {
+  rows.content.clear();
+  rows.lines = std::move(list);
+  for (const Field& row : rows.lines) {
+    if (!row.is_map()) row.Fail("Expected a mapping from column names to values.");
+    absl::StrAppend(&rows.content, ReadCell(row, schema, true), "\n");
   }
-  return cell;
+}
+
+// No column's name holds a separator, so the first one in the header is the file's.
+Json CsvSettings(std::string_view text) {
+  const std::string_view header = text.substr(0, text.find('\n'));
+  const size_t separator = header.find_first_of(",;\t|");
+  return {
+      {"sourceFormat", "CSV"},
+      {"fieldDelimiter", separator == std::string_view::npos ? "," : header.substr(separator, 1)},
+      {"skipLeadingRows", 1},
+      {"sourceColumnMatch", "NAME"},
+      {"allowQuotedNewlines", true}};
+}
+
+void ReadFile(const Json& schema, const Json& options, const Files& files, Rows& rows) {
+  const std::string& name = rows.source.Text();
+  const std::string type = absl::AsciiStrToUpper(name.substr(name.rfind('.') + 1));
+  rows.content = files.Bytes(rows.source).value_or("");
+  if (type == "PARQUET" || type == "AVRO" || type == "ORC") {
+    rows.load["sourceFormat"] = type;
+    if (type == "AVRO") rows.load["useAvroLogicalTypes"] = true;
+    if (type == "PARQUET") rows.load["parquetOptions"]["enableListInference"] = true;
+    return;
+  }
+  if (!options.contains("encoding")) rows.content = DecodeText(name, rows.content);
+  if (type == "CSV" || type == "TSV") {
+    rows.load = CsvSettings(rows.content);
+  } else if (type != "JSONL" && type != "NDJSON" && type != "JSON" && type != "YAML" &&
+             type != "YML") {
+    rows.source.Fail(
+        "The name must end in .csv, .tsv, .jsonl, .ndjson, .json, .yaml, .parquet, .avro or .orc.");
+  } else if (!absl::StripLeadingAsciiWhitespace(rows.content).starts_with('{')) {
+    ReadList(ParseRecords(name, rows.content), schema, rows);
+  }
 }
 
 }  // namespace
 
-Rows ReadRows(const Field& rows, const Json& schema, const Files& files) {
-  Rows read = {.source = rows, .lines = files.Records(rows)};
-  for (const Field& row : read.lines) {
-    if (!row.is_map()) row.Fail("Expected a mapping from column names to values.");
-    absl::StrAppend(&read.content, ReadCell(row, schema, true).dump(), "\n");
+Rows ReadRows(const Field& source, const Json& schema, const Json& options, const Files& files) {
+  Rows rows = {.source = source, .load = {{"sourceFormat", "NEWLINE_DELIMITED_JSON"}}};
+  if (NamesFile(source)) {
+    ReadFile(schema, options, files, rows);
+  } else {
+    ReadList(source.Items(), schema, rows);
   }
-  return read;
+  rows.load.update(options);
+  return rows;
 }
 
 }  // namespace sluice::config

@@ -159,8 +159,11 @@ std::string Files::Text(const Field& name) const {
 }
 
 std::vector<Field> Files::Records(const Field& list) const {
-  const bool in_file = list.is_scalar() || CamelCase(list.key()).ends_with("File");
-  return in_file ? ParseRecords(list.Text(), Text(list)) : list.Items();
+  return NamesFile(list) ? ParseRecords(list.Text(), Text(list)) : list.Items();
+}
+
+bool NamesFile(const Field& list) {
+  return list.is_scalar() || CamelCase(list.key()).ends_with("File");
 }
 
 std::optional<Field> Members::Take(std::initializer_list<std::string_view> names) {

@@ -28,6 +28,9 @@ class Files {
   std::set<std::string>& missing_;
 };
 
+// Whether a field that stands for a list gives the name of a file instead.
+bool NamesFile(const Field& list);
+
 // The members of a mapping, which its readers take one by one so that none goes unnoticed.
 class Members {
  public:
@@ -55,6 +58,7 @@ Json ReadMessage(const Field& message, const Files& files);
 Json ReadSetting(const Field& setting);
 // A table's schema, given whole or as its list of columns.
 Json ReadSchema(const Field& schema);
-Rows ReadRows(const Field& rows, const Json& schema, const Files& files);
+// `options` has settings for the load job that outrank those chosen here.
+Rows ReadRows(const Field& source, const Json& schema, const Json& options, const Files& files);
 
 }  // namespace sluice::config

@@ -2,6 +2,7 @@
 
 import json
 
+import pyarrow.parquet
 import pytest
 
 from harness.config import Config
@@ -191,7 +192,7 @@ def test_a_call_asks_for_its_files_and_the_server_opens_none(server, config):
     ("name", "content", "start"),
     [
         ("rows.jsonl", '{"s": "a"}\n\n{"t": 1}\n', "rows.jsonl:3: t: "),
-        ("rows.jsonl", '{"s": "a"}\n{"s": \n', "rows.jsonl:2: Invalid JSON"),
+        ("rows.jsonl", '{"s": "a"}\n{"s": \n', "rows.jsonl:2: "),
         ("rows.yaml", "- s: a\n- s: [b]\n", "rows.yaml:2: [1].s: "),
         ("messages.jsonl", '{"text": "a"}\n{"id": 1}', "messages.jsonl:2: id: Unknown field"),
         ("columns.json", '[\n{"name": "s",}]', "columns.json:2: Invalid JSON"),
@@ -245,3 +246,58 @@ def test_a_file_of_another_shape_is_refused_with_the_cause(config, content, mess
 @pytest.mark.parametrize("content", ["", "# Nothing yet.\n", "---\n", "{}", "topics:\n"])
 def test_an_empty_file_does_nothing(config, content):
     assert config.apply(content) == {}
+
+
+PEOPLE = """
+project: shop
+tables:
+  - name: sales.people
+    schema: [{name: zip, type: STRING}, {name: born, type: DATE}]
+    timePartitioning: {field: born}
+    rowsFile: %s
+datasets: [sales]
+"""
+
+
+@pytest.mark.parametrize(
+    ("rest", "content"),
+    [
+        ("p.csv", "zip,born\n007,1990-01-02\n"),
+        ("p.CSV", '\ufeffBorn;"zip"\r\n1990-01-02;007\r\n\r\n'),
+        ("p.tsv", "zip\tborn\n007\t1990-01-02".encode("utf-16")),
+        ("p.csv\n    load: {dateFormat: DD.MM.YYYY}", "zip,born\n007,02.01.1990\n"),
+        ("p.json", '[\n{"zip": "007", "born": "1990-01-02"}\n]'),
+    ],
+)
+def test_rows_of_any_age_are_loaded_and_can_be_changed(config, rest, content):
+    config.apply(PEOPLE % rest, {rest.split()[0]: content})
+    assert config.sql("SELECT * FROM sales.people") == [["007", "1990-01-02"]]
+    config.sql("DELETE sales.people WHERE TRUE")
+    assert config.sql("SELECT * FROM sales.people") == []
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "start"),
+    [
+        ("p.csv", "zip,born\n1,1990-01-02\n2,01/02/1990\n", "p.csv:3: born: "),
+        ("p.csv", "zip,died\n1,1990-01-02\n", "seed.yaml:7: tables[0].rowsFile: "),
+        ("p.xlsx", "", "seed.yaml:7: tables[0].rowsFile: The name must end in"),
+    ],
+)
+def test_a_bad_row_file_is_placed(config, name, content, start):
+    assert config.refusal(PEOPLE % name, {name: content}).startswith(start)
+
+
+def test_a_parquet_file_brings_its_schema(tmp_path, config):
+    pyarrow.parquet.write_table(pyarrow.table({"ids": [[1, 2]]}), tmp_path / "p.parquet")
+    content = """
+    project: shop
+    datasets:
+      - name: d
+        tables: [{name: t, rowsFile: p.parquet}]
+        views: [{name: v, query: SELECT ARRAY_LENGTH(ids) AS n FROM d.t}]
+    """
+    files = {"p.parquet": (tmp_path / "p.parquet").read_bytes()}
+    config.apply(content, files)
+    assert config.sql("SELECT * FROM d.v") == [["2"]]
+    assert set(config.apply(content, files)) == {"unchanged"}
