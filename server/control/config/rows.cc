@@ -1,5 +1,7 @@
 // A table's rows as the file and the settings of a load job.
 
+#include <algorithm>
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
@@ -50,6 +52,26 @@ std::string ReadCell(const Field& value, const Json& column, bool is_element) {
                       value.is_map() ? "}" : "]");
 }
 
+// A load gives a column its default only if the job's schema leaves it out, and so for every row.
+void LeaveOutDefaulted(const Json& schema, Rows& rows) {
+  Json given = Json::array();
+  for (const Json& column : Part(schema, "fields")) {
+    const auto names_it = [&](const Field& row) {
+      return std::ranges::any_of(row.node().children, [&](const Node::Child& cell) {
+        return Is(Part(column, "name"), cell.key);
+      });
+    };
+    if (column.contains("defaultValueExpression")) {
+      if (std::ranges::none_of(rows.lines, names_it)) continue;
+      if (const auto row = std::ranges::find_if_not(rows.lines, names_it); row != rows.lines.end())
+        row->Fail("Give ", Part(column, "name").dump(),
+                  " in every row, or in none for its default.");
+    }
+    given.push_back(column);
+  }
+  if (given.size() < Part(schema, "fields").size()) rows.load["schema"]["fields"] = given;
+}
+
 void ReadList(std::vector<Field> list, const Json& schema, Rows& rows) {
   rows.content.clear();
   rows.lines = std::move(list);
@@ -57,6 +79,7 @@ void ReadList(std::vector<Field> list, const Json& schema, Rows& rows) {
     if (!row.is_map()) row.Fail("Expected a mapping from column names to values.");
     absl::StrAppend(&rows.content, ReadCell(row, schema, true), "\n");
   }
+  LeaveOutDefaulted(schema, rows);
 }
 
 // No column's name holds a separator, so the first one in the header is the file's.

@@ -224,6 +224,11 @@ CHAIN = "x-0: &a0 []\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}]\n" for n in ran
         ("project: a\ntopics: *absent", ":2: Invalid YAML"),
         ("topics: &self [*self]", ":1: An alias cannot stand inside its own anchor"),
         ("topics: !include topics.yaml", ':1: The tag "!include" is not supported'),
+        (
+            "project: a\ntables:\n- name: d.t\n  rows: [{n: 1}, {}]\n"
+            "  schema: [{name: n, type: INT64, defaultValueExpression: 1}]",
+            ':4: tables[0].rows[1]: Give "n" in every row',
+        ),
         ("messages: []", ":1: messages: Messages go under their topic"),
         (
             "project: a\nsubscriptions: [alone]",
