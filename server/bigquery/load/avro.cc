@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
@@ -102,19 +103,63 @@ class Ancestry {
   std::vector<const Node*> records_;
 };
 
+// Whether the text of a type marks it, or its branches or elements, as JSON.
+bool HoldsJson(const Json& type) {
+  if (type.is_array()) return std::any_of(type.begin(), type.end(), HoldsJson);
+  return type.is_object() &&
+         (TextOf(type, "sqlType") == "JSON" || HoldsJson(Member(type, "items")));
+}
+
 class AvroSchema {
  public:
-  AvroSchema(const File& file, const Options& options) : file_(file), options_(options) {}
+  AvroSchema(const File& file, const Options& options, const std::string& text)
+      : file_(file), options_(options) {
+    CollectNotes(Json::parse(text, nullptr, false, true), "");
+  }
 
   Json FieldsOf(const Node& record) {
     Json fields = Json::array();
     ancestry_.ForEachField(record, [&](const avro::Member& member, bool dropped) {
-      if (!dropped) fields.push_back(FieldFor(member.name, *member.type, Mode::kRequired));
+      if (dropped) return;
+      Json field = FieldFor(member.name, *member.type, Mode::kRequired);
+      const Notes& notes = notes_[absl::StrCat(record.name, ".", member.name)];
+      field["description"] = notes.doc;
+      if (notes.json && TextOf(field, "type") == "STRING") field["type"] = "JSON";
+      fields.push_back(std::move(field));
     });
     return fields;
   }
 
  private:
+  // What the text of the schema says of a field, and the parsed one leaves out.
+  struct Notes {
+    std::string doc;
+    bool json = false;
+  };
+
+  void CollectNotes(const Json& type, std::string space) {
+    if (type.is_array()) {
+      for (const Json& branch : type) CollectNotes(branch, space);
+    }
+    if (!type.is_object()) return;
+    const std::string kind = TextOf(type, "type");
+    if (kind == "array" || kind == "map")
+      return CollectNotes(Member(type, kind == "map" ? "values" : "items"), space);
+    if (kind != "record") return;
+    std::string name = TextOf(type, "name");
+    if (const size_t dot = name.rfind('.'); dot != std::string::npos) {
+      space = name.substr(0, dot);
+    } else {
+      if (Member(type, "namespace").is_string()) space = TextOf(type, "namespace");
+      if (!space.empty()) name = absl::StrCat(space, ".", name);
+    }
+    for (const Json& field : Member(type, "fields")) {
+      notes_[absl::StrCat(name, ".", TextOf(field, "name"))] = {TextOf(field, "doc"),
+                                                                HoldsJson(Member(field, "type"))};
+      CollectNotes(Member(field, "type"), space);
+    }
+  }
+
   Json FieldFor(const std::string& name, const Node& node, Mode mode) {
     // Named types that each use the last one twice make a small schema a huge tree.
     if (++count_ > 4 * limits::kColumns) file_.Fail("The schema has too many fields.");
@@ -146,6 +191,7 @@ class AvroSchema {
 
   const File& file_;
   const Options& options_;
+  std::map<std::string, Notes> notes_;  // By the field's full name.
   Ancestry ancestry_;
   size_t count_ = 0;
 };
@@ -333,13 +379,7 @@ class AvroReader final : public FileReader, private avro::Visitor {
 
 Json DescribeAvro(const File& file, const Options& options) {
   const files::ContainerReader container = OpenContainer(file);
-  Json fields = AvroSchema(file, options).FieldsOf(container.schema().root());
-  const Json schema = Json::parse(container.schema_json());
-  std::map<std::string, std::string> docs;
-  for (const Json& field : Member(schema, "fields"))
-    docs[TextOf(field, "name")] = TextOf(field, "doc");
-  for (Json& field : fields) field["description"] = docs[TextOf(field, "name")];
-  return fields;
+  return AvroSchema(file, options, container.schema_json()).FieldsOf(container.schema().root());
 }
 
 std::unique_ptr<FileReader> OpenAvro(const File& file, RowSink& sink) {

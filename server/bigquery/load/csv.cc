@@ -86,6 +86,9 @@ class CsvReader final : public FileReader {
         file_.Fail("The header has the column " + column->path() + " twice.");
       columns_.push_back(column);
     }
+    // Every row would be all NULLs.
+    if (!columns_.empty() && std::ranges::count(columns_, nullptr) == std::ssize(columns_))
+      file_.Fail("The header names none of the columns. Every file needs a header, or none.");
   }
 
   absl::Status Fill(int64_t slot) {
@@ -180,18 +183,34 @@ Sample ReadSample(const File& file, const Options& options, const std::string& d
   return sample;
 }
 
-// The one that splits the most rows into the same number of cells, and then into the most.
+// How much of the text is in cells that are numbers or dates, decimal commas allowed.
+size_t NumericBytes(const Sample& sample) {
+  size_t bytes = 0;
+  for (const SampleRow& row : sample) {
+    for (const std::string& cell : row.cells) {
+      if (cell.find_first_not_of("0123456789+-.,:/ ") == std::string::npos &&
+          std::ranges::count(cell, ',') <= 1) {
+        bytes += cell.size();
+      }
+    }
+  }
+  return bytes;
+}
+
+// The one that splits the most rows into the same number of cells. Where two do, as with `a;1,5`,
+// the one that leaves numbers whole, and then the one that gives more cells.
 std::string DetectDelimiter(const File& file, const Options& options) {
   std::string best = ",";
-  std::pair<double, size_t> best_score = {0.5, 0};
+  std::tuple<double, size_t, size_t> best_score = {0.5, 0, 0};
   for (const char candidate : kUsualDelimiters) {
     const Sample sample = ReadSample(file, options, {candidate});
     std::map<size_t, int> rows_by_width;
     for (const SampleRow& row : sample) {
       if (row.cells.size() > 1) ++rows_by_width[options.allow_jagged_rows ? 2 : row.cells.size()];
     }
+    const size_t numeric = NumericBytes(sample);
     for (const auto& [width, rows] : rows_by_width) {
-      const std::pair score(rows / static_cast<double>(sample.size()), width);
+      const std::tuple score(rows / static_cast<double>(sample.size()), numeric, width);
       if (score > best_score) std::tie(best, best_score) = std::pair(candidate, score);
     }
   }

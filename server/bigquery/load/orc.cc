@@ -1,5 +1,6 @@
 // Arrow's adapter would do, but that it wraps timestamps outside the years 1677 to 2262 around.
 
+#include <algorithm>
 #include <list>
 
 #include <arrow/io/interfaces.h>
@@ -50,6 +51,20 @@ std::unique_ptr<orc::Reader> OpenFile(const File& file) {
   if (reader->getType().getKind() != orc::STRUCT)
     file.Fail("The schema of an ORC file must be a struct.");
   return reader;
+}
+
+// Compression hides how large the rows are, but the statistics tell of their strings.
+int64_t PlainBytes(const File& file, const orc::Reader& reader) {
+  const std::unique_ptr<orc::Statistics> statistics = reader.getStatistics();
+  uint64_t bytes = 0;
+  const auto add = [&](const auto* column) {
+    if (column != nullptr && column->hasTotalLength()) bytes += column->getTotalLength();
+  };
+  for (uint32_t i = 0; i < statistics->getNumberOfColumns(); ++i) {
+    add(dynamic_cast<const orc::StringColumnStatistics*>(statistics->getColumnStatistics(i)));
+    add(dynamic_cast<const orc::BinaryColumnStatistics*>(statistics->getColumnStatistics(i)));
+  }
+  return std::max(file.size, static_cast<int64_t>(bytes));
 }
 
 bool IsList(const orc::Type& type) {
@@ -241,7 +256,7 @@ class OrcReader final : public FileReader {
     }
     rows_ = reader_->createRowReader(orc::RowReaderOptions().include(needed));
     batch_ = rows_->createRowBatch(
-        BatchRows(file.size, static_cast<int64_t>(reader_->getNumberOfRows())));
+        BatchRows(PlainBytes(file, *reader_), static_cast<int64_t>(reader_->getNumberOfRows())));
     row_ = Compile(rows_->getSelectedType(), *batch_, &sink.batch().root());
   }
 

@@ -5,6 +5,7 @@
 #include <arrow/compute/cast.h>
 #include <arrow/compute/exec.h>
 #include <arrow/extension_type.h>
+#include <arrow/util/byte_size.h>
 #include <nlohmann/json.hpp>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
@@ -19,6 +20,7 @@ namespace {
 using DataType = std::shared_ptr<arrow::DataType>;
 
 constexpr int64_t kColumnBufferBytes = 256 << 10;
+constexpr int64_t kFirstBatchRows = 16;
 
 // A writer's own schema, which Arrow keeps in a Parquet file, has many forms of the same values.
 DataType Plain(const DataType& type) {
@@ -107,6 +109,7 @@ std::unique_ptr<parquet::arrow::FileReader> OpenParquetFile(const File& file) {
   parquet::ReaderProperties pages(Pool());
   pages.enable_buffered_stream();
   pages.set_buffer_size(kColumnBufferBytes);
+  pages.set_page_checksum_verification(true);
   parquet::ArrowReaderProperties arrays(false);
   arrays.set_pre_buffer(false);
   arrays.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
@@ -152,7 +155,9 @@ class ParquetReader final : public FileReader {
       if (Rows batch = batches_ ? file_.Take(batches_->Next()) : nullptr) return batch;
       if (next_group_ == reader_->num_row_groups()) return nullptr;
       const auto group = reader_->parquet_reader()->metadata()->RowGroup(next_group_);
-      reader_->set_batch_size(BatchRows(group->total_byte_size(), group->num_rows()));
+      most_rows_ = BatchRows(group->total_byte_size(), group->num_rows());
+      // A dictionary hides how large the rows are, so each batch sets the size of the next.
+      reader_->set_batch_size(leaves_.empty() ? most_rows_ : std::min(most_rows_, kFirstBatchRows));
       batches_ = file_.Take(reader_->GetRecordBatchReader({next_group_++}, leaves_));
     }
   }
@@ -167,14 +172,17 @@ class ParquetReader final : public FileReader {
     arrays_.clear();
     columns_.clear();
     arrow::compute::ExecContext context(Pool());
+    int64_t bytes = 0;
     for (int i = 0; i < std::ssize(types_); ++i) {
       std::shared_ptr<arrow::Array> array = batch->column(i);
       file_.Check(array->Validate());
       if (!array->type()->Equals(types_[i]))
         array = file_.Take(
             arrow::compute::Cast(*array, types_[i], arrow::compute::CastOptions::Safe(), &context));
+      bytes += arrow::util::TotalBufferSize(*array);
       columns_.emplace_back(*arrays_.emplace_back(std::move(array))->data());
     }
+    reader_->set_batch_size(std::min(most_rows_, BatchRows(bytes, length_)));
     return true;
   }
 
@@ -226,6 +234,7 @@ class ParquetReader final : public FileReader {
   const std::unique_ptr<parquet::arrow::FileReader> reader_;
   std::vector<int> leaves_;  // The stored columns that are needed.
   int next_group_ = 0;
+  int64_t most_rows_ = 1;  // In a batch of this group.
   std::unique_ptr<arrow::RecordBatchReader> batches_;
   ArrowPlan row_;
   std::vector<DataType> types_;

@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -137,6 +138,35 @@ def test_avro_logical_types_are_raw_unless_asked_for(loads):
     assert loads.run(data, "u", **AVRO, useAvroLogicalTypes=True) == [
         (date(1970, 1, 2), datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC), time(0, 0, 0, 5))
     ]
+
+
+def test_avro_annotations_reach_nested_fields(loads):
+    text = {"type": "string", "sqlType": "JSON"}
+    fields = [{"name": "body", "type": ["null", text], "doc": "As sent"}]
+    types = {"doc": text, "a": {"type": "record", "name": "x.Part", "fields": fields}, "b": "x.Part"}
+    data = avro(types, [{"doc": "[1]", "a": {"body": "2"}, "b": {"body": None}}])
+    assert loads.run(data, **AVRO)[0][0] == [1]
+    assert loads.schema() == "doc JSON!, a<body JSON>!, b<body JSON>!"
+    assert loads.bq.get(loads.path()).schema[2].fields[0].description == "As sent"
+
+
+def test_a_parquet_page_must_match_its_checksum(loads):
+    table = pa.table({"id": [int.from_bytes(b"original", "little")]})
+    data = parquet(table, compression="none", write_page_checksum=True, write_statistics=False)
+    assert "checksum" in loads.failure(data.replace(b"original", b"tampered"), **PARQUET)
+    assert loads.run(data, **PARQUET) == [(table["id"][0].as_py(),)]
+
+
+def test_rows_that_compress_well_are_decoded_a_few_at_a_time(server, loads):
+    def peak():
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) << 10
+
+    table = pa.table({"text": ["x" * 100_000] * 2000})
+    before = peak()
+    for data, settings in [(parquet(table), PARQUET), (orc(table, compression="zstd"), ORC)]:
+        assert loads.start(data, settings["sourceFormat"], **settings).result().output_rows == 2000
+        assert peak() - before < table.nbytes
 
 
 def test_the_last_file_or_a_reference_gives_the_schema(loads):

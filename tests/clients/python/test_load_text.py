@@ -213,3 +213,23 @@ def test_json_autodetection(loads):
         "visits<ok BOOLEAN>[]"
     )
     assert loads.rows()[0] == (12, 1.0, [], {"city": "Oslo", "zip": None}, None, [])
+
+
+@pytest.mark.parametrize(
+    ("data", "rows"),
+    [
+        (b"Name, first;Amount\nSmith, J;1\nDoe, K;2\n", [("Smith, J", 1), ("Doe, K", 2)]),
+        (b"w;1,5\nz;2,5\n", [("w", "1,5"), ("z", "2,5")]),
+        (b"1,5;2,5\n", [("1,5", "2,5")]),
+        (b"1,a|b|c\n2,d|e|f\n", [(1, "a|b|c"), (2, "d|e|f")]),
+    ],
+)
+def test_of_two_delimiters_that_fit_the_one_that_keeps_numbers_whole_wins(loads, data, rows):
+    assert loads.run(data, autodetect=True) == rows
+
+
+def test_a_file_without_the_header_of_the_others_is_not_loaded_as_nulls(loads):
+    loads.put("a.csv", b"id,count\n1,2\n3,4\n")
+    loads.put("b.csv", b"5,6\n7,8\n")
+    failure = loads.failure("gs://files/*", autodetect=True, ignoreUnknownValues=True)
+    assert "header names none of the columns" in failure
