@@ -5,6 +5,7 @@
 #include <absl/strings/match.h>
 #include <nlohmann/json.hpp>
 
+#include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/load/csv_parser.h"
 #include "server/bigquery/load/formats.h"
 #include "server/bigquery/load/text_values.h"
@@ -263,6 +264,21 @@ void CheckNotJson(const File& file, const std::vector<std::string>& first_row) {
     file.Fail("The file seems to be JSON: set sourceFormat to NEWLINE_DELIMITED_JSON.");
 }
 
+// Whether the row has a field's name where no word could be its value. That tells the header of a
+// file that has no values to compare it with.
+bool NamesTypedField(const Options& options, const SampleRow& row, const Json& given) {
+  for (size_t i = 0; given.is_array() && i < std::min(row.cells.size(), given.size()); ++i) {
+    const std::string_view cell = absl::StripAsciiWhitespace(row.cells[i]);
+    const std::optional<Type> type = ParseTypeName(TextOf(given[i], "type"));
+    if (type != Type::kString && type != Type::kBytes && utf8_range::IsStructurallyValid(cell) &&
+        GuessType(options, cell) == Type::kString &&
+        options.ColumnName(cell) == TextOf(given[i], "name")) {
+      return true;
+    }
+  }
+  return false;
+}
+
 std::string GenericName(Type type, size_t index) {
   return absl::StrCat(type == Type::kInt64     ? "int64"
                       : type == Type::kFloat64 ? "double"
@@ -282,7 +298,8 @@ Json DetectCsv(const File& file, const Json& given, Options& options) {
   const bool may_have_header =
       options.skip_leading_rows.value_or(sample[0].number) == sample[0].number;
   const bool has_header =
-      may_have_header && (options.match_by_name == true || StartsWithHeader(options, sample));
+      may_have_header && (options.match_by_name == true || StartsWithHeader(options, sample) ||
+                          NamesTypedField(options, sample[0], given));
   if (has_header) options.skip_leading_rows = sample[0].number;
 
   const bool skips_first = options.skip_leading_rows == sample[0].number;

@@ -35,6 +35,14 @@ def test_a_query_reads_the_files_that_are_there_now(server, bq, loads):
     assert "line_number: 2" in bq.failure(f"SELECT SUM(id) FROM {name}")["message"]
 
 
+def test_a_detected_header_is_still_one_when_the_file_has_no_numbers(bq, loads):
+    loads.put("a.csv", b"id,name\n1,a\n")
+    name = external(bq, CSV | {"autodetect": True})
+    for data, rows in [(b"id,name\n", []), (b"id,name\n,b\n", [(None, "b")])]:
+        loads.put("a.csv", data)
+        assert bq.sql(f"SELECT * FROM {name}") == rows
+
+
 @pytest.mark.parametrize("kind", ["PARQUET", "ORC", "AVRO"])
 def test_self_describing_files_give_just_the_columns_asked_for(bq, loads, kind):
     table = pa.table({"id": range(100_000), "name": [str(i % 3) for i in range(100_000)]})
