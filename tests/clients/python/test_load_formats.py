@@ -143,7 +143,8 @@ def test_avro_logical_types_are_raw_unless_asked_for(loads):
 def test_avro_annotations_reach_nested_fields(loads):
     text = {"type": "string", "sqlType": "JSON"}
     fields = [{"name": "body", "type": ["null", text], "doc": "As sent"}]
-    types = {"doc": text, "a": {"type": "record", "name": "x.Part", "fields": fields}, "b": "x.Part"}
+    part = {"type": "record", "name": "x.Part", "fields": fields}
+    types = {"doc": text, "a": part, "b": "x.Part"}
     data = avro(types, [{"doc": "[1]", "a": {"body": "2"}, "b": {"body": None}}])
     assert loads.run(data, **AVRO)[0][0] == [1]
     assert loads.schema() == "doc JSON!, a<body JSON>!, b<body JSON>!"
@@ -162,11 +163,11 @@ def test_rows_that_compress_well_are_decoded_a_few_at_a_time(server, loads):
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) << 10
 
-    table = pa.table({"text": ["x" * 100_000] * 2000})
+    table = pa.table({"text": pa.chunked_array([pa.array(["x" * 250_000] * 20)] * 100)})
     before = peak()
     for data, settings in [(parquet(table), PARQUET), (orc(table, compression="zstd"), ORC)]:
         assert loads.start(data, settings["sourceFormat"], **settings).result().output_rows == 2000
-        assert peak() - before < table.nbytes
+        assert peak() - before < 2000 * 250_000
 
 
 def test_the_last_file_or_a_reference_gives_the_schema(loads):
