@@ -1,5 +1,6 @@
 #include "server/bigquery/jobs/configuration.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 

@@ -1,5 +1,6 @@
 // The statements that name files: CREATE EXTERNAL TABLE and LOAD DATA.
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 
 #include "server/bigquery/catalog/settings.h"
