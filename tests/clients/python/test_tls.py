@@ -3,6 +3,7 @@ import os
 import socket
 import ssl
 import subprocess
+from pathlib import Path
 
 import grpc
 import pytest
@@ -56,17 +57,17 @@ def test_a_client_that_offers_both_versions_of_http_gets_rest(server, trusting):
 
 
 def test_either_side_can_end_a_connection(server, trusting):
-    def descriptors():
-        return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+    def sockets():
+        return sum(path.is_socket() for path in Path(f"/proc/{server.process.pid}/fd").iterdir())
 
-    before = descriptors()
+    before = sockets()
     for request in (b"GET / HTTP/1.0\r\n\r\n", b"GET / HT"):
         plain = socket.create_connection(("127.0.0.1", server.port), PATIENCE)
         with trusting.wrap_socket(plain, server_hostname="localhost") as secure:
             secure.sendall(request)
             if request.endswith(b"\n"):
                 assert secure.makefile("rb").read().strip().endswith(b"Ok")
-    eventually(lambda: descriptors() <= before)
+    eventually(lambda: sockets() <= before)
 
 
 def test_a_client_that_distrusts_the_certificate_is_logged(server):
