@@ -117,7 +117,7 @@ absl::StatusOr<Outcome> Apply(const Plan& plan, const Target& target) {
   Outcome outcome;
   RETURN_IF_ERROR(UndoUnfinished(target));
   ASSIGN_OR_RETURN(const std::vector<Step> steps, Rehearse(plan, target, outcome));
-  const absl::Status performed = Perform(steps, target);
+  absl::Status performed = Perform(steps, target);
   if (performed.ok()) return outcome;
   RETURN_IF_ERROR(UndoUnfinished(target));
   return performed;

@@ -64,7 +64,8 @@ class TreeBuilder {
     value.line = line;
     value.node->aliased = true;
     CheckDepth(line, value.height);
-    if ((aliased_bytes_ += value.bytes) > kMostAliasedBytes) {
+    aliased_bytes_ += value.bytes;
+    if (aliased_bytes_ > kMostAliasedBytes) {
       Fail(line, absl::StrCat("The aliases expand to more than ", kMostAliasedBytes >> 20,
                               " MiB or a million values."));
     }

@@ -162,8 +162,8 @@ class PlanReader {
     Qualify(subscription, {"topic"}, "topics");
     Qualify(subscription, {"deadLetterPolicy", "deadLetterTopic"}, "topics");
     Qualify(subscription, {"bigqueryConfig", "table"}, "tables");
-    const Json& topic = *subscription.settings.emplace("topic", scope.parent).first;
-    if (topic == "") entry.Fail("A subscription needs a topic.");
+    const std::string topic = *subscription.settings.emplace("topic", scope.parent).first;
+    if (topic.empty()) entry.Fail("A subscription needs a topic.");
     if (!scope.parent.empty() && topic != scope.parent)
       entry.Find("topic")->Fail("The subscription is listed under another topic.");
     Add(std::move(subscription));

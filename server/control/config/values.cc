@@ -26,7 +26,7 @@ using google::protobuf::FieldDescriptor;
 Json ReadFields(const Descriptor& type, const Members& members, const Files& files);
 
 Json ReadEnum(const google::protobuf::EnumDescriptor& type, const Field& value) {
-  const std::string name = absl::AsciiStrToUpper(value.Text());
+  std::string name = absl::AsciiStrToUpper(value.Text());
   if (type.FindValueByName(name) != nullptr) return name;
   std::vector<std::string_view> names;
   for (int index = 1; index < type.value_count(); ++index)
@@ -99,8 +99,9 @@ Json ReadFields(const Descriptor& type, const Members& members, const Files& fil
     if (!seen.insert(field).second) member.Fail(field->json_name(), " is given twice.");
     Json value = in_file ? Json(files.Text(member)) : ReadValue(*field, member, files);
     // An empty message, such as an expirationPolicy, has a meaning.
-    const bool is_default =
-        field->is_repeated() ? value.empty() : value == "" || value == false || value == 0;
+    const bool is_default = field->is_repeated() ? value.empty()
+                            : value.is_string()  ? value.get<std::string>().empty()
+                                                 : value == false || value == 0;
     if (!is_default) read[field->json_name()] = std::move(value);
   }
   return read;
