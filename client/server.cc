@@ -28,7 +28,8 @@ std::vector<std::string> CleanEnvironment() {
   std::vector<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
-    if (!variable.starts_with("SLUICE_") && !variable.starts_with("PUBSUB_PROJECT")) {
+    if (!variable.starts_with("SLUICE_") && !variable.starts_with("PUBSUB_PROJECT") &&
+        !variable.starts_with("BIGQUERY_EMULATOR_")) {
       variables.emplace_back(variable);
     }
   }

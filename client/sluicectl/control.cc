@@ -36,7 +36,8 @@ std::string IdOf(const std::string& project) {
 void Apply(const Context& context, const std::string& file) {
   Json request = {{"content", absl::Base64Escape(ReadFile(file))},
                   {"fileName", file == "-" ? "standard input" : file},
-                  {"files", Json::object()}};
+                  {"files", Json::object()},
+                  {"projectId", context.project}};
   Json response = Post(context, "/sluice/v1/config:apply", request);
   // The server opens no file: it asks for those that the config refers to.
   while (response.contains("missingFiles")) {

@@ -80,12 +80,9 @@ absl::Status AddStreams(const View& view, absl::Time now, TableStatus& status) {
 
 absl::Status AddStatus(const Catalog& catalog, std::string_view project_id,
                        ::sluice::v1::ServerStatus& status) {
-  for (const std::shared_ptr<Table>& table : catalog.TablesOf({})) {
-    const auto definition = table->definition();
-    const DatasetName& parent = definition->name.parent;
-    if (definition->is_view()) continue;
-    status.add_project_ids(parent.project);
-    if (!project_id.empty() && parent.project != project_id) continue;
+  for (const std::string& id : catalog.ListProjects()) status.add_project_ids(id);
+  for (const std::shared_ptr<Table>& table : catalog.TablesOf({std::string(project_id)})) {
+    if (!table->definition()->holds_rows()) continue;
     // Pinning fails only for a table that has just been deleted.
     if (const auto view = table->Pin(); view.ok()) {
       RETURN_IF_ERROR(Summarize(*view, *status.add_tables()));
@@ -99,8 +96,10 @@ absl::Status InspectTable(const Catalog& catalog, std::string_view path, TableSt
   if (name.decorator) return InvalidArgument("Name the table without a partition decorator.");
   ASSIGN_OR_RETURN(const auto table, catalog.GetTable(name));
   ASSIGN_OR_RETURN(const View view, table->Pin());
-  if (view.definition->is_view()) {
-    return InvalidArgument(name.Id(), " is a view, which holds no rows.");
+  if (!view.definition->holds_rows()) {
+    return InvalidArgument(name.Id(), " is ",
+                           view.definition->is_view() ? "a view" : "an external table",
+                           ", which holds no rows.");
   }
   RETURN_IF_ERROR(Summarize(view, status));
   for (const Field& field : view.definition->fields) {

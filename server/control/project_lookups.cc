@@ -13,11 +13,6 @@ using nlohmann::json;
 using transport::HttpCall;
 using transport::PathVariables;
 
-// key := "cI" "projects/" id "/"      value := google.iam.v1.Policy
-storage::Key PolicyKey(const ProjectScope& project) {
-  return storage::Key::Meta("cI").Text(project.NamePrefix());
-}
-
 json ProjectV1(const std::string& id) {
   return {{"projectId", id},
           {"projectNumber", ProjectNumber(id)},
@@ -55,7 +50,7 @@ void AddProjectLookups(transport::MethodTable& table, storage::Store& store) {
 
   const auto policies = std::make_shared<iam::Policies>(
       store, iam::Policies::Rules{.is_project = true},
-      [](std::string_view id) { return PolicyKey({std::string(id)}); });
+      [](std::string_view id) { return ProjectPolicyKey({std::string(id)}); });
   for (const std::string_view version : {"/v1", "/v3"}) {
     for (const std::string_view verb : iam::Policies::kVerbs) {
       table.AddHttp(
@@ -69,8 +64,8 @@ void AddProjectLookups(transport::MethodTable& table, storage::Store& store) {
   }
 }
 
-void StageProjectPolicyDeletion(const ProjectScope& project, storage::Batch& batch) {
-  batch.DeleteRange(PolicyKey(project).All());
+storage::Key ProjectPolicyKey(const ProjectScope& project) {
+  return storage::Key::Meta("cI").Text(project.NamePrefix());
 }
 
 }  // namespace sluice::control

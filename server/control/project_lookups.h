@@ -12,7 +12,8 @@ namespace sluice::control {
 // REST. Every project exists.
 void AddProjectLookups(transport::MethodTable& table, storage::Store& store);
 
-// Deletes the IAM policies that those routes have stored.
-void StageProjectPolicyDeletion(const ProjectScope& project, storage::Batch& batch);
+// Where those routes keep a project's IAM policy. For all projects, the prefix of those keys.
+//   key := "cI" "projects/" id "/"      value := google.iam.v1.Policy
+storage::Key ProjectPolicyKey(const ProjectScope& project);
 
 }  // namespace sluice::control

@@ -158,7 +158,7 @@ absl::Status Projects::Replace(const ProjectScope& project, const storage::Copie
 
 absl::Status Projects::Reset(const ProjectScope& project) {
   storage::Batch batch;
-  StageProjectPolicyDeletion(project, batch);
+  batch.DeleteRange(ProjectPolicyKey(project).All());
   RETURN_IF_ERROR(Replace(project, {}, batch));
   on_reset_(project);
   return absl::OkStatus();
@@ -172,6 +172,8 @@ absl::StatusOr<v1::Checkpoint> Projects::Save(const std::string& name) {
   RETURN_IF_ERROR(bigquery_.ListHoldings(*snapshot, project, holdings));
   stored::Checkpoint record;
   *record.mutable_create_time() = ToProto(runtime_.clock.Now());
+  ASSIGN_OR_RETURN(const auto policy, snapshot->Get(ProjectPolicyKey(project)));
+  if (policy) record.set_project_policy(*policy);
 
   storage::Batch batch;
   storage::Provisional provisional(store_, batch);
@@ -192,6 +194,11 @@ absl::StatusOr<v1::Checkpoint> Projects::Restore(const std::string& name) {
   storage::Batch batch;
   storage::Provisional provisional(store_, batch);
   ASSIGN_OR_RETURN(const storage::Copies copies, UnpackArchive(record.archive_id(), provisional));
+  if (record.has_project_policy()) {
+    batch.Put(ProjectPolicyKey(project), record.project_policy());
+  } else {
+    batch.Delete(ProjectPolicyKey(project));
+  }
   RETURN_IF_ERROR(Replace(project, copies, batch));
   return Describe(name, record);
 }

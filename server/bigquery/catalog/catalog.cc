@@ -173,6 +173,7 @@ std::vector<std::string> Catalog::ListProjects() const {
   const std::shared_lock lock(mutex_);
   std::vector<std::string> ids;
   for (const auto& [key, dataset] : datasets_) {
+    if (key.second == kHiddenDataset) continue;
     if (ids.empty() || ids.back() != key.first) ids.push_back(key.first);
   }
   return ids;

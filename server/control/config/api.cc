@@ -171,6 +171,12 @@ absl::Status Api::Replace(std::string_view full_name, Json settings, const Json&
   if (name.collection() == "tables") {
     ASSIGN_OR_RETURN(const Json dataset, Read(full_name.substr(0, full_name.rfind("/tables/"))));
     KeepInherited(settings, current, dataset);
+    // Its files decide its columns and partition keys, as they do when it is created.
+    if (settings.contains("externalDataConfiguration") &&
+        current.contains("externalDataConfiguration")) {
+      return Send({"PUT", name.Path(), {{"autodetect_schema", "true"}}, {}, settings.dump()})
+          .status();
+    }
   }
   if (name.in_bigquery()) return Call("PUT", name.Path(), settings).status();
   settings = WithoutOutput(name, std::move(settings));

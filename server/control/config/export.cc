@@ -5,6 +5,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/strip.h>
+#include <re2/re2.h>
 #include <yaml-cpp/emitter.h>
 
 #include "server/bigquery/schema/hidden_dataset.h"
@@ -104,25 +105,41 @@ class Exporter {
         resource["tableId"] = id;
       } else {
         resource["name"] = id;
-        if (!MakePortable(name, resource)) continue;
+        if (const std::string lost = LostPart(resource); !lost.empty()) {
+          Note(name, "is left out, because it no longer has a " + lost);
+          continue;
+        }
+        MakePortable(name, resource);
       }
       into[collection].push_back(std::move(resource));
     }
     return absl::OkStatus();
   }
 
-  // Whether the Pub/Sub resource, as this leaves it, can be made on another server.
-  bool MakePortable(const std::string& name, Json& resource) {
-    if (resource.contains("topic")) {
-      if (resource["topic"] == "_deleted-topic_") {
-        Note(name, "is left out, because it no longer has a topic");
-        return false;
-      }
-      Abbreviate(resource["topic"]);
+  // What a subscription cannot be created without, and has lost since; empty for nothing.
+  std::string LostPart(const Json& resource) const {
+    static const LazyRE2 kTableId = {"(.+)[.:]([^.:]+)[.]([^.:]+)"};
+    const auto is_gone = [this](const std::string& name) {
+      const absl::StatusOr<Json> found = api_.Read(name);
+      return found.ok() && found->is_null();
+    };
+    if (resource.value("topic", "") == "_deleted-topic_") return "topic";
+    if (resource.contains("deadLetterPolicy") &&
+        is_gone(resource["deadLetterPolicy"].value("deadLetterTopic", ""))) {
+      return "dead-letter topic";
     }
+    if (!resource.contains("bigqueryConfig")) return "";
+    std::string table = resource["bigqueryConfig"].value("table", "");
+    RE2::Replace(&table, *kTableId, R"(projects/\1/datasets/\2/tables/\3)");
+    return is_gone(table) ? "table" : "";
+  }
+
+  // Leaves the Pub/Sub resource such that it can be made on another server.
+  void MakePortable(const std::string& name, Json& resource) {
+    if (resource.contains("topic")) Abbreviate(resource["topic"]);
     if (resource.contains("deadLetterPolicy"))
       Abbreviate(resource["deadLetterPolicy"]["deadLetterTopic"]);
-    if (!resource.contains("schemaSettings")) return true;
+    if (!resource.contains("schemaSettings")) return;
     Json& settings = resource["schemaSettings"];
     Abbreviate(settings["schema"]);
     if (settings["schema"] == "_deleted-schema_") {
@@ -131,7 +148,6 @@ class Exporter {
     } else if (settings.erase("firstRevisionId") + settings.erase("lastRevisionId") > 0) {
       Note(name, "has no revision range here, because revision ids belong to one server");
     }
-    return true;
   }
 
   void Abbreviate(Json& name) const {

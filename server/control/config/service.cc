@@ -3,6 +3,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/strip.h>
 
+#include "server/common/fault.h"
 #include "server/common/log.h"
 #include "server/control/config/api.h"
 #include "server/control/config/export.h"
@@ -12,8 +13,12 @@ namespace sluice::config {
 namespace {
 
 absl::StatusOr<v1::ApplyConfigResponse> ApplyConfig(const Target& target,
-                                                    const std::string& project,
+                                                    const std::string& default_project,
                                                     const v1::ApplyConfigRequest& request) {
+  const std::string& project =
+      request.project_id().empty() ? default_project : request.project_id();
+  if (absl::StrContains(project, '/'))
+    return InvalidArgument("The project_id ", Quote(project), " is not a project's id.");
   const auto read_file = [&](const Source&, const std::string& name) -> std::optional<std::string> {
     const auto found = request.files().find(name);
     return found == request.files().end() ? std::nullopt : std::optional(found->second);

@@ -295,6 +295,20 @@ def test_an_export_says_what_it_leaves_out(tmp_path, server, config):
         assert Config(copy).get("topics/kept")
 
 
+def test_an_export_leaves_out_subscriptions_that_lost_their_destination(tmp_path, server, config):
+    config.apply(SHOP)
+    for path in (
+        "/v1/projects/shop/topics/failed",
+        "/bigquery/v2/projects/shop/datasets/sales?deleteContents=true",
+    ):
+        assert server.request("DELETE", path).status < 300
+    exported = config.export()
+    assert re.search("# .*archive.* no longer has a table", exported)
+    assert re.search("# .*worker.* no longer has a dead-letter topic", exported)
+    with seeded(tmp_path, exported) as copy:
+        assert Config(copy).get("topics/orders")
+
+
 def test_the_manuals_example_applies(config):
     page = (ROOT / "docs/config.md").read_text()
     example = re.findall("```yaml\n(.*?)```", page, re.DOTALL)[0]

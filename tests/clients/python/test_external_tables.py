@@ -1,6 +1,7 @@
 """External tables and LOAD DATA, which read files as load jobs do."""
 
 import gzip
+import json
 from datetime import date
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ from google.api_core.exceptions import BadRequest, InvalidArgument
 from google.cloud import bigquery
 
 from harness.bigquery import COLUMNS
+from harness.config import Config
 from harness.loads import avro, orc, parquet
 
 CSV = {"sourceFormat": "CSV", "sourceUris": ["gs://files/*"]}
@@ -121,3 +123,25 @@ def test_load_data(bq, loads):
     bq.sql(f"LOAD DATA OVERWRITE t (n STRING, day DATE) {files}")
     assert loads.rows() == [("1", date(2025, 6, 1))]
     assert bq.sql(f"LOAD DATA INTO TEMP TABLE s {files}; SELECT id FROM s") == [(1,)]
+
+
+def test_a_config_describes_an_external_table_as_creating_it_would(server, loads):
+    loads.put("k=1/a.csv", b"id,name\n1,a\n")
+    hive = {"mode": "AUTO", "sourceUriPrefix": "gs://files"}
+    settings = CSV | {"autodetect": True, "hivePartitioningOptions": hive}
+    table = {"name": "d.t", "externalDataConfiguration": settings}
+    content = json.dumps({"project": "shop", "datasets": ["d"], "tables": [table]})
+    config = Config(server)
+    config.apply(content)
+    assert config.apply(content) == {"unchanged": ["d", "t"]}
+    assert config.apply(config.export()) == {"unchanged": ["d", "t"]}
+    loads.put("k=1/a.csv", b"id,size\n1,2\n")
+    assert config.apply(content)["updated"] == ["t"]
+    assert config.sql("SELECT size, k FROM d.t") == [["2", "1"]]
+
+
+def test_inspection_counts_no_rows_for_an_external_table(server, bq, loads):
+    loads.put("a.csv", b"id,name\n1,a\n")
+    table = bq.table((), externalDataConfiguration=CSV | {"autodetect": True})
+    assert "tables" not in server.call("GET", "/sluice/v1/status")
+    assert "external table" in server.request("GET", f"/sluice/v1/{table}").json["error"]["message"]

@@ -273,6 +273,23 @@ def test_apply_and_export(ctl, pubsub, tmp_path):
     assert "sluice.yaml:2" in ctl.fails(1, "apply", config)
 
 
+def test_apply_puts_short_names_in_the_chosen_project(ctl):
+    def created(config, *options):
+        return ctl.json("apply", "-", *options, stdin=config)["created"]
+
+    assert created(b"topics: [one]", "--project", "shop") == ["projects/shop/topics/one"]
+    ctl.env["GOOGLE_CLOUD_PROJECT"] = "usual"
+    assert created(b"topics: [two]") == ["projects/usual/topics/two"]
+    assert created(b"{project: own, topics: [three]}") == ["projects/own/topics/three"]
+
+
+def test_a_project_with_only_a_dataset_is_the_one_in_use(server, ctl):
+    ctl("query", "SELECT 1")
+    ctl("apply", "-", stdin=b"{project: shop, datasets: [sales]}")
+    ctl("query", "CREATE TABLE sales.orders (id INT64)")
+    assert [p["id"] for p in server.call("GET", "/bigquery/v2/projects")["projects"]] == ["shop"]
+
+
 def test_clock(server, ctl):
     start = server.now()
     for duration in ["1h30m", "2d", "0.5"]:

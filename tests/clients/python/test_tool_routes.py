@@ -43,6 +43,16 @@ def test_a_projects_policy_takes_conditions_and_goes_with_a_reset(server):
     assert server.call("POST", "/v3/projects/one2:getIamPolicy").items() >= policy.items()
 
 
+def test_a_checkpoint_holds_the_projects_policy(server):
+    checkpoints = "/sluice/v1/projects/one/checkpoints"
+    server.call("POST", f"{checkpoints}/bare:save")
+    server.call("POST", "/v1/projects/one:setIamPolicy", {"policy": {"bindings": [GRANT]}})
+    server.call("POST", f"{checkpoints}/granted:save")
+    for name, bindings in ("bare", None), ("granted", [GRANT]):
+        server.call("POST", f"{checkpoints}/{name}:restore")
+        assert server.call("POST", "/v1/projects/one:getIamPolicy").get("bindings") == bindings
+
+
 def test_a_tables_policy_is_kept_until_the_table_goes(server, bq):
     path = f"/bigquery/v2/{bq.table()}"
     stale = server.call("POST", f"{path}:getIamPolicy")
