@@ -10,7 +10,7 @@ import uuid
 from typing import Any
 
 from google.auth.credentials import AnonymousCredentials
-from google.cloud import pubsub_v1  # type: ignore[attr-defined]
+from google.cloud import pubsub_v1
 
 
 def main(count: int) -> None:
