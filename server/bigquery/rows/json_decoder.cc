@@ -88,6 +88,24 @@ absl::Status CheckSyntax(json::value value) {
   return Json::accept(text) ? absl::OkStatus() : Checked(simdjson::TAPE_ERROR);
 }
 
+// Finds a record's columns by name. Keys mostly come in the schema's order, which spares hashing.
+class ChildFinder {
+ public:
+  explicit ChildFinder(Column& record) : record_(record) {}
+
+  Column* Find(std::string_view key) {
+    std::vector<Column>& children = record_.children();
+    if (next_ < children.size() && children[next_].field().name == key) return &children[next_++];
+    Column* const found = record_.FindChild(key);
+    if (found != nullptr) next_ = found - children.data() + 1;
+    return found;
+  }
+
+ private:
+  Column& record_;
+  size_t next_ = 0;
+};
+
 bool IsTimestamp(Type type) { return type == Type::kTimestamp || type == Type::kPicoTimestamp; }
 
 absl::Status Misplaced(const Column& column, std::string_view before,
@@ -111,10 +129,12 @@ class JsonDecoder::Walker {
 
   absl::Status Fill(std::string_view object, int64_t slot) {
     for (auto& [column, unmentioned] : unmentioned_) unmentioned = true;
+    ChildFinder columns(batch_.root());
     RETURN_IF_ERROR(
         ForEachTopMember(parser_, object, padded_, [&](std::string_view key, json::value value) {
-          Column* const column = dialect_ == Dialect::kSubscription ? batch_.FindColumn(key)
-                                                                    : batch_.root().FindChild(key);
+          Column* column = columns.Find(key);
+          if (column == nullptr && dialect_ == Dialect::kSubscription)
+            column = batch_.FindColumn(key);
           if (column != nullptr && column->field().default_value != nullptr)
             unmentioned_[column] = false;
           return PutMember(batch_.root(), key, column, value, slot);
@@ -164,8 +184,9 @@ class JsonDecoder::Walker {
     if (type == json::json_type::object) {
       if (!column.field().nested()) return Misplaced(column, "This field: ", " is not a record.");
       RETURN_IF_ERROR(column.OpenRecord(slot));
+      ChildFinder fields(column);
       RETURN_IF_ERROR(ForEachMember(value, [&](std::string_view key, json::value inner) {
-        return PutMember(column, key, column.FindChild(key), inner, slot);
+        return PutMember(column, key, fields.Find(key), inner, slot);
       }));
       return column.CloseRecord(slot);
     }
