@@ -86,6 +86,7 @@ class Load {
     } else if (replaces_table_) {
       Replace(new_table);
     } else {
+      CheckSameOptions(new_table);
       Widen();
     }
   }
@@ -193,6 +194,14 @@ class Load {
     resource.erase("tableConstraints");
     resource.update(new_table);
     Draft(std::move(resource));
+  }
+
+  void CheckSameOptions(const Json& options) const {
+    for (const auto& [name, value] : options.items()) {
+      if (Member(old_resource_, name) == value) continue;
+      Check(InvalidArgument("LOAD DATA INTO cannot change the ", name, " of the existing table ",
+                            name_.Id(), ". Use ALTER TABLE SET OPTIONS, or LOAD DATA OVERWRITE."));
+    }
   }
 
   void Widen() {

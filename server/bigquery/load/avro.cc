@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include <nlohmann/json.hpp>
@@ -7,6 +8,7 @@
 #include "server/bigquery/files/container.h"
 #include "server/bigquery/load/formats.h"
 #include "server/common/avro/datum.h"
+#include "server/values/text.h"
 
 namespace sluice::bigquery::load {
 namespace {
@@ -125,6 +127,7 @@ class AvroSchema {
       const Notes& notes = notes_[absl::StrCat(record.name, ".", member.name)];
       field["description"] = notes.doc;
       if (notes.json && TextOf(field, "type") == "STRING") field["type"] = "JSON";
+      if (!notes.fallback.is_null()) field["default"] = notes.fallback;
       fields.push_back(std::move(field));
     });
     return fields;
@@ -135,6 +138,7 @@ class AvroSchema {
   struct Notes {
     std::string doc;
     bool json = false;
+    Json fallback;
   };
 
   void CollectNotes(const Json& type, std::string space) {
@@ -154,8 +158,8 @@ class AvroSchema {
       if (!space.empty()) name = absl::StrCat(space, ".", name);
     }
     for (const Json& field : Member(type, "fields")) {
-      notes_[absl::StrCat(name, ".", TextOf(field, "name"))] = {TextOf(field, "doc"),
-                                                                HoldsJson(Member(field, "type"))};
+      notes_[absl::StrCat(name, ".", TextOf(field, "name"))] = {
+          TextOf(field, "doc"), HoldsJson(Member(field, "type")), Member(field, "default")};
       CollectNotes(Member(field, "type"), space);
     }
   }
@@ -196,12 +200,24 @@ class AvroSchema {
   size_t count_ = 0;
 };
 
+// Avro's defaults are no part of a table's schema.
+void TakeDefaults(Json& fields, const std::string& prefix, Options& options) {
+  for (Json& field : fields) {
+    const std::string path = prefix + FoldCase(TextOf(field, "name"));
+    if (field.contains("default")) options.avro_defaults[path] = field["default"].dump();
+    field.erase("default");
+    if (field.contains("fields")) TakeDefaults(field["fields"], path + ".", options);
+  }
+}
+
 struct Plan {
   Column* column = nullptr;  // Null if the values are dropped.
   const Node* type = nullptr;
   bool raw = false;  // Whether the logical type is ignored.
   // A record's fields, a union's branches, an array's element, or a map's key and value.
   std::vector<Plan> children;
+  // The text of the defaults, for the columns of a record that the file lacks.
+  std::vector<std::pair<Column*, std::string>> defaults;
 };
 
 class AvroReader final : public FileReader, private avro::Visitor {
@@ -275,8 +291,27 @@ class AvroReader final : public FileReader, private avro::Visitor {
       ancestry_.ForEachField(node, [&](const avro::Member& member, bool dropped) {
         add(*column, member.name, *member.type, dropped);
       });
+      AddDefaults(plan);
     }
     return plan;
+  }
+
+  void AddDefaults(Plan& record) const {
+    const auto& defaults = sink_.options().avro_defaults;
+    for (Column& column : record.column->children()) {
+      const auto found = defaults.find(FoldCase(column.path()));
+      if (found == defaults.end() || std::ranges::count(record.children, &column, &Plan::column))
+        continue;
+      const Json value = Json::parse(found->second);
+      if (column.is_array() && value.empty()) continue;
+      constexpr std::array kPlain = {Type::kBool, Type::kInt64, Type::kFloat64, Type::kString};
+      if (column.is_array() || std::ranges::count(kPlain, column.field().type) == 0) {
+        file_.Fail("The file lacks the field " + column.path() +
+                   ", whose default Sluice can give only as a number, a boolean or a string.");
+      }
+      record.defaults.emplace_back(&column,
+                                   value.is_string() ? value.get<std::string>() : found->second);
+    }
   }
 
   void Note(absl::Status status) {
@@ -333,7 +368,10 @@ class AvroReader final : public FileReader, private avro::Visitor {
 
   void OnBegin(const Node& type) override {
     const Plan* plan = Arrive(type);
-    if (plan != nullptr && type.type == Kind::kRecord) Note(plan->column->OpenRecord(next_.slot));
+    if (plan != nullptr && type.type == Kind::kRecord) {
+      Note(plan->column->OpenRecord(next_.slot));
+      for (const auto& [column, text] : plan->defaults) Note(column->PutText(next_.slot, text));
+    }
     open_.push_back({plan, next_.slot});
   }
 
@@ -377,9 +415,12 @@ class AvroReader final : public FileReader, private avro::Visitor {
 
 }  // namespace
 
-Json DescribeAvro(const File& file, const Options& options) {
+Json DescribeAvro(const File& file, Options& options) {
   const files::ContainerReader container = OpenContainer(file);
-  return AvroSchema(file, options, container.schema_json()).FieldsOf(container.schema().root());
+  Json fields =
+      AvroSchema(file, options, container.schema_json()).FieldsOf(container.schema().root());
+  TakeDefaults(fields, "", options);
+  return fields;
 }
 
 std::unique_ptr<FileReader> OpenAvro(const File& file, RowSink& sink) {

@@ -21,7 +21,7 @@ class FileReader {
 // Also settles the options that were left open. `given` is null unless the schema is known.
 Json DetectCsv(const File& file, const Json& given, Options& options);
 Json DetectJson(const File& file, const Options& options);
-Json DescribeAvro(const File& file, const Options& options);
+Json DescribeAvro(const File& file, Options& options);
 Json DescribeParquet(const File& file, const Options& options);
 Json DescribeOrc(const File& file, const Options& options);
 

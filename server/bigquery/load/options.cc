@@ -147,6 +147,21 @@ void ReadTextOptions(const Json& settings, Options& options) {
   options.timestamp_format = sql::TranslateTimeFormat(TextOf(settings, "timestampFormat"));
 }
 
+// Clients send some of these with their defaults, whatever the format.
+void RefuseCsvOptions(const Options& options) {
+  const auto refuse = [](bool set, std::string_view what) {
+    if (set) sql::Fail("Only CSV imports may specify ", what, ".");
+  };
+  const Options defaults;
+  refuse(options.skip_leading_rows > 0, "leading rows to skip (skipLeadingRows)");
+  refuse(!options.delimiter.empty() && options.delimiter != ",",
+         "a field delimiter (fieldDelimiter)");
+  refuse(options.quote && options.quote != defaults.quote, "a quote character (quote)");
+  refuse(!options.null_markers.empty(), "a null marker (nullMarker)");
+  refuse(options.match_by_name.has_value(), "sourceColumnMatch");
+  refuse(options.allow_jagged_rows, "allowJaggedRows");
+}
+
 void ReadCsvOptions(const Json& settings, Options& options) {
   options.delimiter = TextOf(settings, "fieldDelimiter");
   if (options.delimiter == "\\t" || options.delimiter == "tab") options.delimiter = "\t";
@@ -278,6 +293,7 @@ Options Options::OfLoad(const Json& settings) {
   }
   ReadTextOptions(settings, options);
   ReadCsvOptions(settings, options);
+  if (options.format != Format::kCsv) RefuseCsvOptions(options);
   ReadSchemaOptions(settings, options);
   return options;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -65,6 +66,8 @@ struct Options {
   // The self-describing formats.
   std::string reference_uri;
   std::vector<std::string> decimal_targets;
+  // As JSON, by a column's path in lower case. They come from the file that gives the schema.
+  std::map<std::string, std::string> avro_defaults;
   bool avro_logical_types = false;
   bool enum_as_string = false;
   bool list_inference = false;

@@ -127,6 +127,8 @@ class ParquetReader final : public FileReader {
     for (const parquet::arrow::SchemaField& stored : reader_->manifest().schema_fields) {
       Column* const column = Bind(file, sink.options(), sink.batch().root(), stored.field->name());
       if (column == nullptr) continue;
+      if (std::ranges::count(row_.children, column, &ArrowPlan::column) > 0)
+        file.Fail("The file has the field " + column->path() + " twice.");
       AddLeaves(stored);
       row_.children.push_back(Plan(*types_.emplace_back(Plain(stored.field->type())), *column));
     }

@@ -117,7 +117,9 @@ def test_load_data(bq, loads):
     loads.put("a.csv", b"id,day\n1,2025-06-01\n")
     files = "FROM FILES (format = 'CSV', uris = ['gs://files/*'], skip_leading_rows = 1)"
     bq.sql(f"LOAD DATA INTO t PARTITION BY day OPTIONS (description = 'Days') {files}")
-    bq.sql(f"LOAD DATA INTO t {files}")
+    bq.sql(f"LOAD DATA INTO t OPTIONS (description = 'Days') {files}")
+    with pytest.raises(BadRequest, match="cannot change the description"):
+        bq.sql(f"LOAD DATA INTO t OPTIONS (description = 'Weeks') {files}")
     table = bq.get(loads.path())
     assert (table.num_rows, table.time_partitioning.field, table.description) == (2, "day", "Days")
     bq.sql(f"LOAD DATA OVERWRITE t (n STRING, day DATE) {files}")

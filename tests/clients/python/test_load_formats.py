@@ -5,6 +5,8 @@ from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
+import pytest
+from google.api_core.exceptions import BadRequest
 
 from harness.bigquery import COLUMNS, column
 from harness.loads import avro, orc, parquet
@@ -149,6 +151,29 @@ def test_avro_annotations_reach_nested_fields(loads):
     assert loads.run(data, **AVRO)[0][0] == [1]
     assert loads.schema() == "doc JSON!, a<body JSON>!, b<body JSON>!"
     assert loads.bq.get(loads.path()).schema[2].fields[0].description == "As sent"
+
+
+def test_an_older_avro_file_takes_the_defaults_of_the_last(loads):
+    loads.put("1.avro", avro({"id": "long"}, [{"id": 1}]))
+    types = {"id": "long", "size": ("int", 7), "kind": ("string", "new"), "ok": ("boolean", True)}
+    loads.put("2.avro", avro(types, [{"id": 2, "size": 0, "kind": "", "ok": False}]))
+    assert loads.run("gs://files/*", **AVRO) == [(1, 7, "new", True), (2, 0, "", False)]
+
+    types["tags"] = ({"type": "array", "items": "string"}, ["a"])
+    loads.put("3.avro", avro(types, [{"id": 3}]))
+    assert "lacks the field tags" in loads.failure("gs://files/*", "u", **AVRO)
+
+
+def test_parquet_columns_that_differ_only_in_case_are_refused(loads):
+    data = parquet(pa.table({"id": [1], "ID": [2]}))
+    schema = [{"name": "id", "type": "INTEGER"}]
+    assert "id twice" in loads.failure(data, schema=schema, **PARQUET)
+
+
+@pytest.mark.parametrize("setting", [{"skipLeadingRows": 1}, {"nullMarker": "-"}, {"quote": "'"}])
+def test_csv_settings_are_refused_for_other_formats(loads, setting):
+    with pytest.raises(BadRequest, match=f"Only CSV imports.*{next(iter(setting))}"):
+        loads.run(b'{"id": 1}', sourceFormat="NEWLINE_DELIMITED_JSON", autodetect=True, **setting)
 
 
 def test_a_parquet_page_must_match_its_checksum(loads):

@@ -27,7 +27,13 @@ def orc(table: pyarrow.Table, **options: Any) -> bytes:
 
 
 def avro(types: Mapping[str, Any], rows: Sequence[Mapping[str, Any]], codec: str = "null") -> bytes:
-    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    """A type may be a pair of the type and its default."""
+    fields = [
+        {"name": name, "type": kind[0], "default": kind[1]}
+        if isinstance(kind, tuple)
+        else {"name": name, "type": kind}
+        for name, kind in types.items()
+    ]
     file = io.BytesIO()
     fastavro.writer(file, {"type": "record", "name": "Row", "fields": fields}, rows, codec=codec)
     return file.getvalue()
