@@ -23,6 +23,7 @@ dependencies:
   - mimalloc=3.2
   - nlohmann_json=3.12
   - openssl=3
+  - orc
   - prometheus-cpp=1.3
   - quickjs=2025.09.13
   - re2
