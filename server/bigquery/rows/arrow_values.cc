@@ -3,6 +3,7 @@
 #include <array>
 
 #include <arrow/type.h>
+#include <arrow/type_traits.h>
 
 #include "server/bigquery/rows/arrow_util.h"
 #include "server/common/status.h"
