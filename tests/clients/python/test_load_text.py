@@ -77,7 +77,7 @@ def test_a_file_that_would_be_misread_fails_with_the_cause(loads):
         (gzip.compress(CLEAN.encode())[:-12], given, "Truncated"),
         (b"PK\x03\x04", guessed, "Excel workbook"),
         (json.dumps([{"id": 1}]).encode(), JSON | guessed, "no array around them"),
-        (json.dumps({"id": 1}, indent=2).encode(), JSON | given, "one whole object on each line"),
+        (json.dumps({"id": 1}, indent=2).encode(), JSON | {"schema": SCHEMA}, "one whole object on each line"),
         (LINES.encode("cp1252"), JSON | guessed, "Set encoding"),
         (LINES.encode("utf-16"), JSON | guessed, "set encoding to UTF-16LE"),
     ]:
@@ -108,6 +108,7 @@ def test_bad_records_are_skipped_up_to_the_limit(loads):
     assert loads.run(data, "u", schema=COLUMNS, **lenient)[1:3] == [(3, None), (4, "d")]
     lines = b'{"id": 1}\n{"id": 2, "other": 1}\n{"id"\n'
     assert loads.run(lines, "v", schema=COLUMNS, maxBadRecords=2, **JSON) == [(1, None)]
+    del lenient["allowJaggedRows"]
     assert len(loads.run(lines, "w", schema=COLUMNS, **JSON, **lenient)) == 2
 
 
