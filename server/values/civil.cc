@@ -68,6 +68,20 @@ std::optional<Picos> ScanDateTime(Scanner& in, bool timestamp) {
   return midnight + *time;
 }
 
+// The seconds east of UTC, for a zone that is given as an offset.
+std::optional<int> ParseOffset(std::string_view text) {
+  if (text == "Z" || text == "z") return 0;
+  Scanner in(text);
+  if (absl::StartsWithIgnoreCase(text, "UTC")) in.Take(3);
+  if (in.done() && !text.empty()) return 0;
+  if (in.Peek() != '+' && in.Peek() != '-') return std::nullopt;
+  const int sign = in.Negative() ? -1 : 1;
+  const auto hours = in.Number(2);
+  const auto minutes = in.Accept(':') || !in.done() ? in.Number(2) : 0;
+  if (!hours || !minutes || !in.done() || *hours > 14 || *minutes > 59) return std::nullopt;
+  return sign * static_cast<int>(*hours * 3600 + *minutes * 60);
+}
+
 void AppendPadded(std::string& out, int64_t number, int digits) {
   out.append(digits, '0');
   for (auto digit = out.rbegin(); number > 0; number /= 10) {
@@ -91,7 +105,8 @@ std::optional<int64_t> ToDays(int64_t year, int64_t month, int64_t day) {
   return std::chrono::sys_days(date).time_since_epoch().count();
 }
 
-std::optional<int64_t> ParseDate(std::string_view text) {
+// Flattened, as is ParseTimestamp: returning each part in an optional costs a fifth of a CSV load.
+[[gnu::flatten]] std::optional<int64_t> ParseDate(std::string_view text) {
   Scanner in(text);
   const auto days = ScanDate(in);
   return in.done() ? days : std::nullopt;
@@ -112,33 +127,24 @@ std::optional<int64_t> ParseDateTime(std::string_view text) {
 }
 
 std::optional<absl::TimeZone> ParseTimeZone(std::string_view text) {
-  if (text == "Z" || text == "z") return absl::UTCTimeZone();
-  Scanner in(text);
-  if (absl::StartsWithIgnoreCase(text, "UTC")) in.Take(3);
-  if (in.done() && !text.empty()) return absl::UTCTimeZone();
-  if (in.Peek() == '+' || in.Peek() == '-') {
-    const int sign = in.Negative() ? -1 : 1;
-    const auto hours = in.Number(2);
-    const auto minutes = in.Accept(':') || !in.done() ? in.Number(2) : 0;
-    if (!hours || !minutes || !in.done() || *hours > 14 || *minutes > 59) return std::nullopt;
-    return absl::FixedTimeZone(sign * static_cast<int>(*hours * 3600 + *minutes * 60));
-  }
+  if (const auto offset = ParseOffset(text)) return absl::FixedTimeZone(*offset);
   // A zone's name becomes a path below the zone database, which it must not be able to leave.
   const bool plain = std::ranges::all_of(
       text, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/_+-", c); });
   absl::TimeZone zone;
-  if (plain && absl::ascii_isupper(in.Peek()) && text.size() < 64 &&
+  if (plain && !text.empty() && absl::ascii_isupper(text[0]) && text.size() < 64 &&
       absl::LoadTimeZone(text, &zone)) {
     return zone;
   }
   return std::nullopt;
 }
 
-std::optional<Picos> ParseTimestamp(std::string_view text) {
+[[gnu::flatten]] std::optional<Picos> ParseTimestamp(std::string_view text) {
   Scanner in(text);
   const auto civil = ScanDateTime(in, true);
   in.SkipSpaces();
-  if (!civil || in.done() || in.rest() == "Z") return civil;
+  if (!civil || in.done()) return civil;
+  if (const auto offset = ParseOffset(in.rest())) return *civil - Picos{*offset} * kPicosPerSecond;
   const auto zone = ParseTimeZone(in.rest());
   if (!zone) return std::nullopt;
   const auto seconds = static_cast<int64_t>(FloorDivide(*civil, kPicosPerSecond));

@@ -78,7 +78,9 @@ absl::Status ForEachTopMember(json::parser& parser, std::string_view text,
 
 bool IsNull(json::value& value) {
   bool null = false;
-  return value.is_null().get(null) == simdjson::SUCCESS && null;
+  json::json_type type{};
+  return value.type().get(type) == simdjson::SUCCESS && type == json::json_type::null &&
+         value.is_null().get(null) == simdjson::SUCCESS && null;
 }
 
 // The parser checks only what it is asked to read.
