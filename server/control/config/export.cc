@@ -123,8 +123,7 @@ class Exporter {
       const absl::StatusOr<Json> found = api_.Read(name);
       return found.ok() && found->is_null();
     };
-    if (resource.value("topic", "") == "_deleted-topic_" || resource.value("detached", false))
-      return "topic";
+    if (resource.value("topic", "") == "_deleted-topic_") return "topic";
     if (resource.contains("deadLetterPolicy") &&
         is_gone(resource["deadLetterPolicy"].value("deadLetterTopic", ""))) {
       return "dead-letter topic";

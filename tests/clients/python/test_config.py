@@ -295,12 +295,6 @@ def test_an_export_says_what_it_leaves_out(tmp_path, server, config):
         assert Config(copy).get("topics/kept")
 
 
-def test_an_export_leaves_out_a_detached_subscription(server, config):
-    config.apply("project: shop\ntopics: [{name: orders, subscriptions: [apart]}]")
-    server.call("POST", "/v1/projects/shop/subscriptions/apart:detach")
-    assert re.match("# .*apart.* is left out", config.export())
-
-
 def test_an_export_leaves_out_subscriptions_that_lost_their_destination(tmp_path, server, config):
     config.apply(SHOP)
     for path in (
