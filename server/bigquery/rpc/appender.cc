@@ -235,7 +235,7 @@ absl::StatusOr<std::optional<int64_t>> Appender::Store(const AppendRequest& requ
   if (!decoded.ok() && !to.name.is_default()) {
     // A writer that replays an offset must learn that it is stored, whatever the rows are now.
     ASSIGN_OR_RETURN(const stored::WriteStream stream, GetStream(*to.table, to.name.id));
-    if (const absl::Status refusal = CheckAppendable(stream, request.offset); !refusal.ok()) {
+    if (absl::Status refusal = CheckAppendable(stream, request.offset); !refusal.ok()) {
       row_errors.clear();
       return refusal;
     }

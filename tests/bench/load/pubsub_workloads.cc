@@ -19,6 +19,9 @@ using Inspector = std::function<void(const Delivery&, int64_t id, const Ledger&)
 // needs to catch up, and is twice what a subscriber's flow control lets through.
 constexpr int kBatchesAhead = 20;
 
+// The do-nothing server drops what is published before a stream is open.
+constexpr std::chrono::milliseconds kTimeToOpenStreams(50);
+
 constexpr std::string_view kOrdering = R"("enableMessageOrdering": true)";
 
 constexpr std::string_view kTransform = R"("messageTransforms": [{"javascriptUdf": {
@@ -35,6 +38,7 @@ constexpr std::string_view kProtobufSchema = R"({"type": "PROTOCOL_BUFFER", "def
 Figures Flow(const Options& options, const Topic& topic, const Traffic& traffic,
              std::span<const Ledger> ledgers, const std::function<bool()>& settled) {
   const int ahead = std::max(kBatchesAhead * traffic.shape.batch, traffic.shape.connections);
+  RunFor(kTimeToOpenStreams);
   Publisher publisher(options, topic, traffic, Budget(options));
   const Meter meter(options);
   const Ledger& last = ledgers.back();
@@ -165,6 +169,7 @@ Figures Latency(const Options& options) {
     return Verdict::kAck;
   });
   subscriber.Stream();
+  RunFor(kTimeToOpenStreams);
   Publisher publisher(options, topic, traffic, Budget(options));
   while (!publisher.Pump(publisher.sent() + 1)) {
     watch_by_id.resize(publisher.sent());
