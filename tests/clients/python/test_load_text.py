@@ -77,7 +77,11 @@ def test_a_file_that_would_be_misread_fails_with_the_cause(loads):
         (gzip.compress(CLEAN.encode())[:-12], given, "Truncated"),
         (b"PK\x03\x04", guessed, "Excel workbook"),
         (json.dumps([{"id": 1}]).encode(), JSON | guessed, "no array around them"),
-        (json.dumps({"id": 1}, indent=2).encode(), JSON | {"schema": SCHEMA}, "one whole object on each line"),
+        (
+            json.dumps({"id": 1}, indent=2).encode(),
+            JSON | {"schema": SCHEMA},
+            "one whole object on each line",
+        ),
         (LINES.encode("cp1252"), JSON | guessed, "Set encoding"),
         (LINES.encode("utf-16"), JSON | guessed, "set encoding to UTF-16LE"),
     ]:
