@@ -8,14 +8,14 @@ namespace sluice::bigquery {
 // The table side of BigQuery subscriptions.
 class Sink final : public pubsub::TableSink {
  public:
-  explicit Sink(const Catalog& catalog) : catalog_(catalog) {}
+  explicit Sink(Catalog& catalog) : catalog_(catalog) {}
 
   absl::StatusOr<std::unique_ptr<Append>> Begin(std::string_view project, std::string_view dataset,
                                                 std::string_view table,
                                                 bool drop_unknown_fields) override;
 
  private:
-  const Catalog& catalog_;
+  Catalog& catalog_;
 };
 
 }  // namespace sluice::bigquery

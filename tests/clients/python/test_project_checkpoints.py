@@ -95,7 +95,7 @@ def test_attempts_are_kept_and_leases_are_not(mine, pubsub):
     assert (again.message.message_id, again.delivery_attempt) == (message_id, 2)
 
 
-def test_an_export_carries_on(mine, pubsub, bq):
+def test_an_export_carries_on(server, mine, pubsub, bq):
     table = bq.table([column("data", "STRING")])
     topic, subscription = pubsub.pair(bigquery_config={"table": bq.table_id(table)})
     for _ in range(20):
@@ -106,6 +106,7 @@ def test_an_export_carries_on(mine, pubsub, bq):
         pubsub.publish(topic, "b")
         assert mine.wait(subscription).status == 200
         assert mine.wait(table).json == {"rows": "10001"}
+    assert "messages wait for the table" not in server.log
 
 
 def test_the_backlog_of_a_deleted_topic_is_kept(mine, other, pubsub):
