@@ -191,7 +191,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void OnHeader(const error_code& error) {
-    if (!error && !(parser_->get().body().refusal = PrepareBody(*parser_)).ok()) {
+    absl::Status& refusal = parser_->get().body().refusal;
+    if (!error) refusal = PrepareBody(*parser_);
+    if (!refusal.ok()) {
       OnRequest(http::error::body_limit);
     } else if (error || parser_->is_done()) {
       OnRequest(error);

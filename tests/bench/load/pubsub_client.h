@@ -50,7 +50,7 @@ class Ledger {
 // gRPC, which is all that some servers have.
 class Topic {
  public:
-  Topic(std::shared_ptr<Channel> channel, std::string_view settings = "");
+  explicit Topic(std::shared_ptr<Channel> channel, std::string_view settings = "");
   explicit Topic(const Options& options, std::string_view settings = "")
       : Topic(std::make_shared<Channel>(options.grpc_port), settings) {}
   ~Topic();
