@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include <grpcpp/impl/rpc_service_method.h>
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
@@ -11,14 +12,12 @@ namespace grpc {
 class CallbackServerContext;
 }
 
-// gRPC's reactors, presented to services as UnaryCall and Stream.
+// gRPC's calls, presented to services as UnaryCall and Stream.
 namespace sluice::transport {
 
 using GrpcBidiReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-grpc::ServerUnaryReactor* StartUnaryCall(grpc::CallbackServerContext& context,
-                                         const grpc::ByteBuffer& request,
-                                         grpc::ByteBuffer& response, const UnaryHandler& handler);
+grpc::internal::MethodHandler* NewUnaryHandler(UnaryHandler handler);
 
 GrpcBidiReactor* StartStream(grpc::CallbackServerContext& context, const StreamOpener& opener);
 

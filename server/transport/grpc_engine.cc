@@ -1,11 +1,13 @@
 #include "server/transport/grpc_engine.h"
 
+#include <mutex>
 #include <span>
 
-#include <boost/asio/dispatch.hpp>
+#include <absl/container/inlined_vector.h>
 #include <boost/asio/post.hpp>
-#include <boost/asio/write.hpp>
 #include <grpc/event_engine/slice_buffer.h>
+
+#include "server/transport/turns.h"
 
 namespace sluice::transport {
 namespace {
@@ -19,20 +21,10 @@ using Callback = absl::AnyInvocable<void(absl::Status)>;
 constexpr size_t kBlockSize = 128 << 10;
 constexpr size_t kSmallestRead = 16 << 10;
 
-using Task = absl::AnyInvocable<void()>;
-thread_local std::vector<Task>* follow_ups = nullptr;
+// A write counts as done while no more than this is unsent, so that small ones can leave together.
+constexpr size_t kMostHeld = 64 << 10;
 
-// Runs `first`, and then what it hands to the engine, sparing those a turn of the event loop. A
-// busy stream still lets other connections in, because each of its reads and writes takes such a
-// turn.
-template <typename Function>
-void RunWithFollowUps(Function&& first) {
-  std::vector<Task> tasks;
-  follow_ups = &tasks;
-  first();
-  for (size_t next = 0; next < tasks.size(); ++next) std::exchange(tasks[next], nullptr)();
-  follow_ups = nullptr;
-}
+using Task = absl::AnyInvocable<void()>;
 
 // gRPC's own engine keeps its timers, and all else that is not on the path of a call.
 class LoopEngine final : public GrpcEngine {
@@ -43,10 +35,10 @@ class LoopEngine final : public GrpcEngine {
     Run([closure] { closure->Run(); });
   }
   void Run(Task task) override {
-    if (follow_ups != nullptr) {
-      follow_ups->push_back(std::move(task));
+    if (InTurn()) {
+      FollowUp(std::move(task));
     } else {
-      asio::post(loops_->Nearest(), [task = std::move(task)]() mutable { RunWithFollowUps(task); });
+      asio::post(loops_->Nearest(), [task = std::move(task)]() mutable { TakeTurn(task); });
     }
   }
 
@@ -89,63 +81,116 @@ GrpcEngine::ResolvedAddress ToAddress(const asio::ip::tcp::endpoint& endpoint) {
   return {endpoint.data(), static_cast<socklen_t>(endpoint.size())};
 }
 
-// gRPC calls it from any thread, with one read and one write at a time. A write that need not wait
-// is made on that thread, to spare waking another; all else is done on the socket's own loop.
+// A socket, and what gRPC has written that it has not yet taken.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  explicit Connection(Socket socket) : socket(std::move(socket)) {}
+
+  // Gives true if the write is done. Otherwise `on_written` is called when it is.
+  bool Write(Callback on_written, ee::SliceBuffer& data) {
+    const std::lock_guard lock(mutex_);
+    data.MoveFirstNBytesIntoSliceBuffer(data.Length(), unsent_);
+    if (!flush_due_) {
+      const auto flush = [self = shared_from_this()] { self->Flush(); };
+      if (InTurn() && socket.get_executor().running_in_this_thread()) {
+        // The replies to requests that came together then take one system call.
+        flush_due_ = true;
+        FollowUp(flush);
+      } else if (!SendWhatFits() || error_) {
+        // Sending from this thread spares waking the socket's own, unless there is a wait.
+        flush_due_ = true;
+        asio::post(socket.get_executor(), [flush] { TakeTurn(flush); });
+      }
+    }
+    if (!error_ && unsent_.Length() <= kMostHeld) return true;
+    on_written_ = std::move(on_written);
+    return false;
+  }
+
+  Socket socket;
+  ee::Slice room;  // For the next reads.
+
+ private:
+  // Gives false if there is more to send once the socket has room.
+  bool SendWhatFits() {
+    constexpr size_t kMostPieces = 64;  // Asio sends no more in one call.
+    while (unsent_.Length() > 0 && !error_) {
+      absl::InlinedVector<asio::const_buffer, kMostPieces> pieces;
+      for (size_t i = 0; i < std::min(unsent_.Count(), kMostPieces); ++i) {
+        pieces.emplace_back(unsent_[i].data(), unsent_[i].size());
+      }
+      error_code error;
+      ee::SliceBuffer sent;
+      unsent_.MoveFirstNBytesIntoSliceBuffer(socket.write_some(std::span(pieces), error), sent);
+      if (error == asio::error::would_block) return false;
+      error_ = error;
+    }
+    unsent_.Clear();
+    return true;
+  }
+
+  void Flush() {
+    std::unique_lock lock(mutex_);
+    if (!SendWhatFits()) {
+      socket.async_wait(Socket::wait_write, [self = shared_from_this()](const error_code&) {
+        TakeTurn([&] { self->Flush(); });
+      });
+      return;
+    }
+    flush_due_ = false;
+    Callback on_written = std::exchange(on_written_, nullptr);
+    const absl::Status outcome = ToStatus(error_);
+    lock.unlock();
+    if (on_written) on_written(outcome);
+  }
+
+  std::mutex mutex_;
+  ee::SliceBuffer unsent_;
+  Callback on_written_;
+  error_code error_;
+  bool flush_due_ = false;
+};
+
+// gRPC calls it from any thread, with one read and one write at a time.
 class SocketEndpoint final : public GrpcEngine::Endpoint {
  public:
-  explicit SocketEndpoint(Socket socket) : state_(std::make_shared<State>(std::move(socket))) {
+  explicit SocketEndpoint(Socket socket)
+      : connection_(std::make_shared<Connection>(std::move(socket))) {
     error_code ignored;  // A broken socket shows itself at the first read.
-    std::ignore = state_->socket.non_blocking(true, ignored);
-    peer_ = ToAddress(state_->socket.remote_endpoint(ignored));
-    local_ = ToAddress(state_->socket.local_endpoint(ignored));
+    std::ignore = connection_->socket.non_blocking(true, ignored);
+    peer_ = ToAddress(connection_->socket.remote_endpoint(ignored));
+    local_ = ToAddress(connection_->socket.local_endpoint(ignored));
   }
 
   // Closing fails the read and the write that are in flight.
   ~SocketEndpoint() override {
-    asio::post(state_->socket.get_executor(), [state = state_] {
+    asio::post(connection_->socket.get_executor(), [connection = connection_] {
       error_code ignored;
-      std::ignore = state->socket.close(ignored);
+      std::ignore = connection->socket.close(ignored);
     });
   }
 
   bool Read(Callback on_read, ee::SliceBuffer* buffer, ReadArgs /*args*/) override {
-    asio::post(state_->socket.get_executor(), [state = state_, on_read = std::move(on_read),
-                                               buffer]() mutable {
-      if (state->room.size() < kSmallestRead)
-        state->room = ee::Slice(grpc_slice_malloc_large(kBlockSize));
-      const asio::mutable_buffer room(const_cast<uint8_t*>(state->room.data()), state->room.size());
-      state->socket.async_read_some(room, [state, on_read = std::move(on_read), buffer](
-                                              const error_code& error, size_t size) mutable {
+    asio::post(connection_->socket.get_executor(), [connection = connection_,
+                                                    on_read = std::move(on_read),
+                                                    buffer]() mutable {
+      if (connection->room.size() < kSmallestRead)
+        connection->room = ee::Slice(grpc_slice_malloc_large(kBlockSize));
+      const asio::mutable_buffer room(const_cast<uint8_t*>(connection->room.data()),
+                                      connection->room.size());
+      connection->socket.async_read_some(room, [connection, on_read = std::move(on_read), buffer](
+                                                   const error_code& error, size_t size) mutable {
         buffer->Clear();
-        if (size > 0) buffer->Append(state->room.RefSubSlice(0, size));
-        state->room = state->room.RefSubSlice(size, state->room.size() - size);
-        RunWithFollowUps([&] { on_read(ToStatus(error)); });
+        if (size > 0) buffer->Append(connection->room.RefSubSlice(0, size));
+        connection->room = connection->room.RefSubSlice(size, connection->room.size() - size);
+        TakeTurn([&] { on_read(ToStatus(error)); });
       });
     });
     return false;
   }
 
   bool Write(Callback on_written, ee::SliceBuffer* data, WriteArgs /*args*/) override {
-    // On the loop, waiting a turn lets the replies to requests that came together leave together.
-    if (!state_->socket.get_executor().running_in_this_thread()) {
-      error_code full_or_broken;  // The write below then waits, or reports the error.
-      ee::SliceBuffer sent;
-      data->MoveFirstNBytesIntoSliceBuffer(
-          state_->socket.write_some(state_->PiecesOf(*data), full_or_broken), sent);
-      if (data->Length() == 0) return true;
-    }
-    asio::dispatch(state_->socket.get_executor(),
-                   [state = state_, on_written = std::move(on_written), data]() mutable {
-                     const auto all_at_once = [](const error_code& error, size_t) {
-                       return error ? 0 : SIZE_MAX;
-                     };
-                     asio::async_write(state->socket, state->PiecesOf(*data), all_at_once,
-                                       [state, on_written = std::move(on_written)](
-                                           const error_code& error, size_t) mutable {
-                                         RunWithFollowUps([&] { on_written(ToStatus(error)); });
-                                       });
-                   });
-    return false;
+    return connection_->Write(std::move(on_written), *data);
   }
 
   const GrpcEngine::ResolvedAddress& GetPeerAddress() const override { return peer_; }
@@ -153,19 +198,7 @@ class SocketEndpoint final : public GrpcEngine::Endpoint {
   std::shared_ptr<TelemetryInfo> GetTelemetryInfo() const override { return nullptr; }
 
  private:
-  struct State {
-    std::span<const asio::const_buffer> PiecesOf(ee::SliceBuffer& data) {
-      pieces.clear();
-      for (size_t i = 0; i < data.Count(); ++i) pieces.emplace_back(data[i].data(), data[i].size());
-      return pieces;
-    }
-
-    Socket socket;
-    ee::Slice room;
-    std::vector<asio::const_buffer> pieces;
-  };
-
-  const std::shared_ptr<State> state_;
+  const std::shared_ptr<Connection> connection_;
   GrpcEngine::ResolvedAddress peer_;
   GrpcEngine::ResolvedAddress local_;
 };

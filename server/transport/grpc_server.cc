@@ -36,13 +36,10 @@ class TableService final : public grpc::Service {
     AddMethod(new grpc::internal::RpcServiceMethod(
         path.c_str(), method.unary ? RpcMethod::NORMAL_RPC : RpcMethod::BIDI_STREAMING, nullptr));
     if (method.unary) {
-      MarkMethodRawCallback(
-          index, new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(
-                     [&method, note](grpc::CallbackServerContext* context,
-                                     const ByteBuffer* request, ByteBuffer* response) {
-                       log::Debug(note);
-                       return StartUnaryCall(*context, *request, *response, method.unary);
-                     }));
+      MarkMethodRawCallback(index, NewUnaryHandler([&method, note](auto call) {
+                              log::Debug(note);
+                              method.unary(std::move(call));
+                            }));
     } else {
       MarkMethodRawCallback(index, new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(
                                        [&method, note](grpc::CallbackServerContext* context) {

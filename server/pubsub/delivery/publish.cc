@@ -5,6 +5,7 @@
 #include "server/common/wire.h"
 #include "server/pubsub/delivery/intake.h"
 #include "server/pubsub/limits.h"
+#include "server/transport/turns.h"
 
 namespace sluice::pubsub {
 namespace {
@@ -55,7 +56,10 @@ class Publication {
     return absl::OkStatus();
   }
 
-  // Needs the broker's lock.
+  std::span<const TopicLog::Entry> entries() const { return entries_; }
+  void set_first_id(uint64_t id) { first_id_ = id; }
+
+  // Stores what Process left. Needs the broker's lock.
   absl::Status AppendTo(Topic& topic) {
     if (topic.deleted()) return ResourceNotFound(ShortId(topic_name_));
     ASSIGN_OR_RETURN(first_id_, topic.Append(entries_, count_));
@@ -95,46 +99,90 @@ struct Destination {
   Intake intake;
 };
 
-// Gives the destination if the messages need processing first.
-absl::StatusOr<std::optional<Destination>> AppendIfPlain(Broker& broker, std::string_view request,
-                                                         Publication& publication) {
-  RETURN_IF_ERROR(publication.Parse(request, broker.rules));
-  const Broker::Lock lock(broker);
-  ASSIGN_OR_RETURN(std::shared_ptr<Topic> topic, broker.topics.Find(publication.topic_name()));
-  ASSIGN_OR_RETURN(Intake intake, Intake::Of(broker, *topic));
-  if (!intake.does_nothing()) return Destination{std::move(topic), std::move(intake)};
-  RETURN_IF_ERROR(publication.AppendTo(*topic));
-  return std::nullopt;
+struct Arrival {
+  std::shared_ptr<transport::UnaryCall> call;
+  Publication publication;
+  std::optional<Destination> destination;  // Set if the messages need processing first.
+};
+
+// Publishes that share a write also share a record of the log, which is always read whole.
+constexpr size_t kLargestSharedWrite = 256 << 10;
+
+// Those at the front that can share one write.
+std::span<Arrival> FirstGroup(std::span<Arrival> arrivals) {
+  const std::string_view topic = arrivals.front().publication.topic_name();
+  size_t bytes = arrivals.front().call->request().size();
+  size_t count = 1;
+  for (; count < arrivals.size() && arrivals[count].publication.topic_name() == topic; ++count) {
+    bytes += arrivals[count].call->request().size();
+    if (bytes > kLargestSharedWrite) break;
+  }
+  return arrivals.first(count);
 }
 
-absl::Status ProcessAndAppend(Broker& broker, const Destination& destination,
-                              Publication& publication) {
-  RETURN_IF_ERROR(publication.Process(destination.intake));
+// Stores the group, or gives each its destination if the messages need processing first.
+absl::Status AppendIfPlain(Broker& broker, std::span<Arrival> group) {
+  std::vector<TopicLog::Entry> entries;
+  for (const Arrival& arrival : group) {
+    const auto more = arrival.publication.entries();
+    entries.insert(entries.end(), more.begin(), more.end());
+  }
   const Broker::Lock lock(broker);
-  return publication.AppendTo(*destination.topic);
+  ASSIGN_OR_RETURN(const auto topic, broker.topics.Find(group.front().publication.topic_name()));
+  ASSIGN_OR_RETURN(const Intake intake, Intake::Of(broker, *topic));
+  if (!intake.does_nothing()) {
+    for (Arrival& arrival : group) arrival.destination = {topic, intake};
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(uint64_t id, topic->Append(entries, entries.size()));
+  for (Arrival& arrival : group) {
+    arrival.publication.set_first_id(id);
+    id += arrival.publication.entries().size();
+  }
+  return absl::OkStatus();
 }
 
-void Answer(transport::UnaryCall& call, const Publication& publication,
-            const absl::Status& status) {
-  status.ok() ? call.Reply(publication.Response()) : call.Reply(status);
+absl::Status ProcessAndAppend(Broker& broker, Arrival& arrival) {
+  RETURN_IF_ERROR(arrival.publication.Process(arrival.destination->intake));
+  const Broker::Lock lock(broker);
+  return arrival.publication.AppendTo(*arrival.destination->topic);
 }
+
+void Answer(const Arrival& arrival, const absl::Status& status) {
+  status.ok() ? arrival.call->Reply(arrival.publication.Response()) : arrival.call->Reply(status);
+}
+
+void Finish(Broker& broker, Arrival arrival, const absl::Status& status) {
+  if (!arrival.destination) return Answer(arrival, status);
+  const bool needs_worker = arrival.destination->intake.needs_worker();
+  auto process = [&broker, arrival = std::move(arrival)]() mutable {
+    Answer(arrival, ProcessAndAppend(broker, arrival));
+  };
+  needs_worker ? broker.runtime.workers.Post(std::move(process)) : process();
+}
+
+void Store(Broker& broker, std::vector<Arrival> arrivals) {
+  for (std::span rest(arrivals); !rest.empty();) {
+    const std::span<Arrival> group = FirstGroup(rest);
+    rest = rest.subspan(group.size());
+    const absl::Status status = AppendIfPlain(broker, group);
+    for (Arrival& arrival : group) Finish(broker, std::move(arrival), status);
+  }
+}
+
+// A turn serves one connection, so these are all for one broker.
+thread_local std::vector<Arrival> arrived_this_turn;
 
 }  // namespace
 
 void Publish(Broker& broker, std::shared_ptr<transport::UnaryCall> call) {
   Publication publication;
-  absl::StatusOr<std::optional<Destination>> pending =
-      AppendIfPlain(broker, call->request(), publication);
-  if (!pending.ok() || !pending->has_value()) {
-    Answer(*call, publication, pending.status());
-    return;
+  if (absl::Status parsed = publication.Parse(call->request(), broker.rules); !parsed.ok()) {
+    return call->Reply(std::move(parsed));
   }
-  const bool needs_worker = (*pending)->intake.needs_worker();
-  auto finish = [&broker, call = std::move(call), destination = **std::move(pending),
-                 publication = std::move(publication)]() mutable {
-    Answer(*call, publication, ProcessAndAppend(broker, destination, publication));
-  };
-  needs_worker ? broker.runtime.workers.Post(std::move(finish)) : finish();
+  arrived_this_turn.push_back({std::move(call), std::move(publication)});
+  if (arrived_this_turn.size() > 1) return;
+  transport::FollowUp([&broker] { Store(broker, std::exchange(arrived_this_turn, {})); });
 }
 
 }  // namespace sluice::pubsub

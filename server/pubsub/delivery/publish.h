@@ -8,6 +8,7 @@
 namespace sluice::pubsub {
 
 // Answers Publish. It works on the request's bytes, so a message is never built as an object.
+// Publishes to one topic that arrive together are stored with one write.
 void Publish(Broker& broker, std::shared_ptr<transport::UnaryCall> call);
 
 }  // namespace sluice::pubsub
