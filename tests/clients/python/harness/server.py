@@ -53,7 +53,10 @@ class Server:
         self.data_dir = folder / "sluice-data"
         self.flags = list(flags)
         self.env = dict(env or {})
+        self.binary = BINARY
+        self.launcher: list[str] = []  # A command that sets something up and execs the binary.
         self.port = 0
+        self._log_start = 0
         self._log_path = folder / "server.log"
         self._frozen = False
         self.process: subprocess.Popen[bytes]
@@ -78,24 +81,30 @@ class Server:
         """What the server has written to stderr, over all its starts."""
         return self._log_path.read_text(errors="replace")
 
-    def start(self) -> None:
-        """Returns once the server is serving."""
+    def launch(self) -> None:
+        """Starts the process, and does not wait for it."""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SLUICE_")}
+        port = [] if "--host-port" in self.flags else ["--port", str(self.port)]
         with self._log_path.open("ab") as log:
-            starts = len(READY_LINE.findall(self.log))
-            port = [] if "--host-port" in self.flags else ["--port", str(self.port)]
+            self._log_start = log.tell()
             self.process = subprocess.Popen(
-                [BINARY, *port, *self.flags],
+                [*self.launcher, self.binary, *port, *self.flags],
                 cwd=self.folder,
                 env=inherited | self.env,
                 stdin=subprocess.DEVNULL,
                 stderr=log,
             )
 
+    def start(self) -> None:
+        """Returns once the server is serving."""
+        self.launch()
+
         def ready() -> list[str]:
             if self.process.poll() is not None:
                 raise RuntimeError(f"The server exited with {self.process.returncode}:\n{self.log}")
-            return READY_LINE.findall(self.log)[starts:]
+            with self._log_path.open(errors="replace") as log:
+                log.seek(self._log_start)
+                return READY_LINE.findall(log.read())
 
         try:
             self.port = int(eventually(ready)[0])
