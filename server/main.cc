@@ -12,6 +12,7 @@
 #include "server/console/console.h"
 #include "server/control/services.h"
 #include "server/flags.h"
+#include "server/memory_return.h"
 #include "server/transport/port.h"
 
 namespace sluice {
@@ -64,6 +65,7 @@ absl::Status Serve(const Flags& flags) {
   const std::future<void> stopping = WatchStopSignals();
   std::signal(SIGPIPE, SIG_IGN);
   AllowManyConnections();
+  ReturnMemoryWhenQuiet();
 
   ASSIGN_OR_RETURN(const auto store, storage::Store::Open(flags.store));
   ASSIGN_OR_RETURN(const auto services,
