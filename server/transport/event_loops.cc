@@ -1,6 +1,7 @@
 #include "server/transport/event_loops.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
@@ -9,6 +10,26 @@ namespace sluice::transport {
 namespace {
 
 thread_local boost::asio::io_context* this_threads_loop = nullptr;
+
+// Waking a sleeping thread takes about as long as a small call. So while a client keeps coming back
+// within this time, its loop stays awake for it, yielding to any thread with work to do.
+constexpr std::chrono::microseconds kLongestVigil(150);
+
+void Run(boost::asio::io_context& loop) {
+  const auto now = std::chrono::steady_clock::now;
+  bool brisk = false;
+  while (!loop.stopped()) {
+    loop.poll();
+    const auto idle_since = now();
+    size_t handled = 0;
+    while (brisk && now() - idle_since < kLongestVigil && (handled = loop.poll_one()) == 0) {
+      std::this_thread::yield();
+    }
+    if (handled > 0) continue;
+    loop.run_one();
+    brisk = now() - idle_since < 2 * kLongestVigil;
+  }
+}
 
 }  // namespace
 
@@ -19,7 +40,7 @@ EventLoops::EventLoops() {
         [loop = loops_.emplace_back(std::make_shared<boost::asio::io_context>(1))] {
           this_threads_loop = loop.get();
           const auto even_when_idle = boost::asio::make_work_guard(*loop);
-          loop->run();
+          Run(*loop);
         });
   }
 }
