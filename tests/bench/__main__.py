@@ -12,12 +12,13 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from itertools import groupby
 
 from .plot import plot
 from .report import Figures, Results, Series, rows, table
 from .runs import Run
 from .servers import BUILD, PRODUCTS, BenchError, Server, serve, wait_until_idle
-from .workloads import CALL_BOUND, NOTHING, WORKLOADS
+from .workloads import BRIEF, CALL_BOUND, NOTHING, WORKLOADS
 
 MOST_WARM_UPS = 12
 
@@ -36,11 +37,12 @@ class Bench:
 
     def run_rounds(self, results: Results, rounds: int) -> None:
         for number in range(1, rounds + 1):
-            for (name, server), series in results.items():
+            for name, pairs in groupby(results, key=lambda pair: pair[0]):
                 if WORKLOADS[name].once and number < rounds:
                     continue
-                if figures := self.measure(f"round {number}", name, server):
-                    series.rounds.append(figures)
+                for _, server in list(pairs) * (3 if name in BRIEF else 1):
+                    if figures := self.measure(f"round {number}", name, server):
+                        results[name, server].rounds.append(figures)
 
     def warm_up_fully(self, name: str, server: str) -> None:
         """Repeats a workload until three runs in a row set no clear record."""

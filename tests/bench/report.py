@@ -27,10 +27,11 @@ class Series:
     rounds: list[Figures] = field(default_factory=list)
     error: str | None = None
 
+    def values(self, figure: str) -> list[float]:
+        return [] if self.error else [each[figure] for each in self.rounds if figure in each]
+
     def median(self, figure: str) -> float | None:
-        if self.error or not self.rounds or figure not in self.rounds[0]:
-            return None
-        return median(figures[figure] for figures in self.rounds)
+        return median(values) if (values := self.values(figure)) else None
 
 
 # By workload and server.
@@ -95,20 +96,23 @@ class Row:
 
 
 def comparisons(name: str, line: Line, results: Results) -> Iterator[Comparison]:
-    def figure(workload: str, server: str) -> float | None:
-        return results.get((workload, server), Series()).median(line.figure)
+    def series(workload: str, server: str) -> Series:
+        return results.get((workload, server), Series())
 
-    ours, limit = figure(name, "sluice"), figure(name, NOTHING)
-    if not ours:
-        return
+    def advantage(server: str, other: str) -> float | None:
+        """Round by round, because the machine's speed changes from one round to the next."""
+        ours, theirs = (series(name, each).values(line.figure) for each in (server, other))
+        return median(map(line.advantage, ours, theirs)) if ours and theirs else None
+
     for server, target in line.times.items():
-        if theirs := figure(name, server):
+        if ratio := advantage("sluice", server):
             is_peer = server != NOTHING
-            if is_peer and limit and line.advantage(theirs, limit) >= NEAR_LIMIT:
-                target = NEAR_LIMIT * line.advantage(limit, theirs)
-            yield Comparison(PRODUCTS[server].title, line.advantage(ours, theirs), target, is_peer)
+            if is_peer and (nearness := advantage(server, NOTHING) or 0) >= NEAR_LIMIT:
+                target = NEAR_LIMIT / nearness
+            yield Comparison(PRODUCTS[server].title, ratio, target, is_peer)
     for other, share in line.share.items():
-        if theirs := figure(other, "sluice"):
+        ours, theirs = (series(each, "sluice").median(line.figure) for each in (name, other))
+        if ours and theirs:
             yield Comparison(f"`{other}`", line.advantage(ours, theirs), share)
 
 

@@ -9,12 +9,21 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 
 from . import loads, sql
 from .report import Figures
-from .servers import BUILD, HERE, PRODUCTS, PYTHON, BenchError, Server, serve_in, wait_until_idle
-
-REST_RUNNERS = {**sql.RUNNERS, **loads.RUNNERS}
+from .servers import (
+    BUILD,
+    HERE,
+    PRODUCTS,
+    PYTHON,
+    BenchError,
+    Server,
+    serve,
+    serve_in,
+    wait_until_idle,
+)
 
 
 @dataclass(frozen=True)
@@ -28,12 +37,7 @@ class Run:
 
     def perform(self, workload: str) -> Figures:
         self.server.forget_peak()
-        if workload in OWN_RUNNERS:
-            figures = OWN_RUNNERS[workload](self)
-        elif workload in REST_RUNNERS:
-            figures = REST_RUNNERS[workload](self.server, self.count, self.seconds)
-        else:
-            figures = self.generate(workload)
+        figures = RUNNERS[workload](self) if workload in RUNNERS else self.generate(workload)
         return {"peak_mebibytes": self.server.mebibytes("VmHWM")} | figures
 
     def generate(self, workload: str) -> Figures:
@@ -61,7 +65,7 @@ class Run:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=60 + 3 * self.seconds + self.count / 100_000,
+            timeout=60 + 3 * self.seconds + self.count / 20_000,
         )
         if run.returncode != 0:
             raise BenchError(" ".join(run.stderr.split())[:500] or f"exit {run.returncode}")
@@ -103,11 +107,24 @@ def start(run: Run) -> Figures:
 
 
 def restart(run: Run) -> Figures:
-    """The start that follows a kill in the midst of publishing."""
+    """The start that follows a kill in the midst of publishing, beside starts on a new folder."""
     run.generate("leave-backlog")
+    peak = run.server.mebibytes("VmHWM")
     run.server.kill()
-    with serve_in(run.server.folder, PRODUCTS["sluice"]) as again:
-        return start(replace(run, server=again)) | {"peak_mebibytes": again.mebibytes("VmHWM")}
+    os.sync()  # So that the starts do not wait for the disk to catch up.
+    full, empty = [], []
+    for _ in range(5):
+        # Each is killed before it flushes, so the next has the same log to replay.
+        with serve_in(run.server.folder, PRODUCTS["sluice"]) as again:
+            full.append(again.seconds_to_answer)
+        with serve(PRODUCTS["sluice"]) as new:
+            empty.append(new.seconds_to_answer)
+    return {
+        "mebibytes": peak,
+        "peak_mebibytes": peak,
+        "milliseconds": 1000 * median(full),
+        "cost": median(full) / median(empty),
+    }
 
 
 def latency_during(run: Run, work: Callable[[], object]) -> Figures:
@@ -137,7 +154,13 @@ def latency_during_extraction(run: Run) -> Figures:
     return latency_during(run, lambda: replace(run, count=400_000).generate("partitions"))
 
 
-OWN_RUNNERS = {
+def over_rest(measure: Callable[[Server, int, float], Figures]) -> Callable[[Run], Figures]:
+    return lambda run: measure(run.server, run.count, run.seconds)
+
+
+# The workloads that are not the load generator's.
+RUNNERS = {
+    **{name: over_rest(measure) for name, measure in (sql.RUNNERS | loads.RUNNERS).items()},
     "python-client": python_client,
     "sluicectl": sluicectl,
     "start": start,

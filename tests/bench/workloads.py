@@ -91,6 +91,8 @@ def tail_latency(during: str) -> Workload:
 START = "start"
 # Measured a second time against a JVM at its best, since they gain the most from its compiler.
 CALL_BOUND = ("publish", "publish-one", "pull")
+# Over in a moment, and so at the mercy of noise: a round runs these three times.
+BRIEF = (*CALL_BOUND, "create-delete", "load-csv", "load-json", "load-parquet")
 
 WORKLOADS = {
     PLAIN: pubsub("Publish to streaming receive, 100 x 256 B", 1_000_000, 100, 100, nothing=0.5),
@@ -111,12 +113,19 @@ WORKLOADS = {
     ),
     "pull": pubsub("Unary pull and ack", 50_000, 4, 2000),
     "create-delete": Workload(
-        10_000, [Line("Create and delete a topic and subscription", "/s", times=grpc_peers())]
+        2000,
+        [
+            Line(
+                "Create and delete a topic and subscription",
+                "/s",
+                times=grpc_peers() | {NOTHING: None},
+            )
+        ],
     ),
     START: Workload(
         0,
         [
-            Line("Time to first answer", "ms", "milliseconds", grpc_peers(20)),
+            Line("Time to first answer", "ms", "milliseconds", grpc_peers(20) | {NOTHING: None}),
             Line("Idle memory", "MiB", "mebibytes", {"google": 2.5}),
         ],
         fresh=True,
@@ -186,13 +195,11 @@ WORKLOADS = {
     "restart": Workload(
         4_000_000,
         [
-            Line(
-                "Time to first answer, with a 1 GB backlog",
-                "ms",
-                "milliseconds",
-                share={START: 0.5},
-            )
+            Line("10 GB backlog: peak memory", "MiB", "mebibytes", below=400),
+            Line("10 GB backlog: time to first answer", "ms", "milliseconds"),
+            Line("10 GB backlog: time to first answer over that with none", "x", "cost", below=2),
         ],
+        shape={"size": 2560},
         fresh=True,
         once=True,
     ),

@@ -105,8 +105,8 @@ struct Arrival {
   std::optional<Destination> destination;  // Set if the messages need processing first.
 };
 
-// Publishes that share a write also share a record of the log, which is always read whole.
-constexpr size_t kLargestSharedWrite = 256 << 10;
+// Past this, a shared write saves less than the client loses by waiting for its first reply.
+constexpr size_t kLargestSharedWrite = 64 << 10;
 
 // Those at the front that can share one write.
 std::span<Arrival> FirstGroup(std::span<Arrival> arrivals) {
@@ -161,13 +161,16 @@ void Finish(Broker& broker, Arrival arrival, const absl::Status& status) {
   needs_worker ? broker.runtime.workers.Post(std::move(process)) : process();
 }
 
-void Store(Broker& broker, std::vector<Arrival> arrivals) {
-  for (std::span rest(arrivals); !rest.empty();) {
-    const std::span<Arrival> group = FirstGroup(rest);
-    rest = rest.subspan(group.size());
-    const absl::Status status = AppendIfPlain(broker, group);
-    for (Arrival& arrival : group) Finish(broker, std::move(arrival), status);
-  }
+// Each group is a step of its own, so that its replies leave before the next is stored.
+void Store(Broker& broker, std::vector<Arrival> arrivals, size_t done = 0) {
+  const std::span<Arrival> group = FirstGroup(std::span(arrivals).subspan(done));
+  const absl::Status status = AppendIfPlain(broker, group);
+  for (Arrival& arrival : group) Finish(broker, std::move(arrival), status);
+  done += group.size();
+  if (done == arrivals.size()) return;
+  transport::FollowUp([&broker, arrivals = std::move(arrivals), done]() mutable {
+    Store(broker, std::move(arrivals), done);
+  });
 }
 
 // A turn serves one connection, so these are all for one broker.
