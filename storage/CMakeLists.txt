@@ -8,3 +8,4 @@ set(software_crc _ZN7rocksdb6crc32c6ExtendEjPKcm)
 target_link_options(sluice_storage PRIVATE LINKER:--wrap=${software_crc} LINKER:--exclude-libs,ALL LINKER:--gc-sections)
 set_source_files_properties(hardware_crc.cc PROPERTIES
   COMPILE_DEFINITIONS SLUICE_WRAPPED_CRC="__wrap_${software_crc}")
+target_link_options(sluice_storage PRIVATE LINKER:--wrap=memcpy)

@@ -105,8 +105,8 @@ struct Arrival {
   std::optional<Destination> destination;  // Set if the messages need processing first.
 };
 
-// Past this, a shared write saves less than the client loses by waiting for its first reply.
-constexpr size_t kLargestSharedWrite = 64 << 10;
+// Publishes that share a write also share a record of the log, which is always read whole.
+constexpr size_t kLargestSharedWrite = 256 << 10;
 
 // Those at the front that can share one write.
 std::span<Arrival> FirstGroup(std::span<Arrival> arrivals) {
