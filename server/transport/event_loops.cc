@@ -6,10 +6,22 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 
+#include "server/transport/follow_up.h"
+
 namespace sluice::transport {
 namespace {
 
 thread_local boost::asio::io_context* this_threads_loop = nullptr;
+thread_local std::vector<absl::AnyInvocable<void()>> follow_ups;
+
+// Those that they add run too, which spares them a trip through the loop. A busy stream still lets
+// other connections in, because each of its reads takes such a trip.
+void RunFollowUps() {
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows meanwhile.
+  for (size_t next = 0; next < follow_ups.size(); ++next)
+    std::exchange(follow_ups[next], nullptr)();
+  follow_ups.clear();
+}
 
 // Waking a sleeping thread takes about as long as a small call. So while a client keeps coming back
 // within this time, its loop stays awake for it, yielding to any thread with work to do.
@@ -33,6 +45,12 @@ void Run(boost::asio::io_context& loop) {
 
 }  // namespace
 
+void FollowUp(absl::AnyInvocable<void()> task) {
+  if (this_threads_loop == nullptr) return task();
+  if (follow_ups.empty()) boost::asio::post(*this_threads_loop, RunFollowUps);
+  follow_ups.push_back(std::move(task));
+}
+
 EventLoops::EventLoops() {
   for (unsigned count = std::clamp(std::thread::hardware_concurrency(), 2U, 8U); count > 0;
        --count) {
@@ -45,13 +63,16 @@ EventLoops::EventLoops() {
   }
 }
 
-boost::asio::io_context& EventLoops::Nearest() {
-  return this_threads_loop != nullptr ? *this_threads_loop : *Next();
+void EventLoops::RunSoon(absl::AnyInvocable<void()> task) {
+  this_threads_loop != nullptr ? FollowUp(std::move(task))
+                               : boost::asio::post(*Next(), std::move(task));
 }
 
 void EventLoops::Stop() {
-  // Posting the stop lets replies that are already queued go out first.
-  for (const auto& loop : loops_) boost::asio::post(*loop, [io = loop.get()] { io->stop(); });
+  // Queuing the stop lets replies that are already queued go out first.
+  for (const auto& loop : loops_) {
+    boost::asio::post(*loop, [io = loop.get()] { FollowUp([io] { io->stop(); }); });
+  }
   for (std::thread& thread : std::exchange(threads_, {})) thread.join();
 }
 

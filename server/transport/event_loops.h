@@ -5,6 +5,7 @@
 #include <thread>
 #include <vector>
 
+#include <absl/functional/any_invocable.h>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 
@@ -21,8 +22,8 @@ class EventLoops {
 
   // Each loop in turn. It may be posted to after Stop, to no effect.
   const std::shared_ptr<boost::asio::io_context>& Next() { return loops_[next_++ % loops_.size()]; }
-  // The calling thread's loop, or the next one if it has none.
-  boost::asio::io_context& Nearest();
+  // Runs `task` later on the calling thread's loop, or on the next one if it has none.
+  void RunSoon(absl::AnyInvocable<void()> task);
 
   void Stop();
 

@@ -15,7 +15,7 @@
 
 #include "server/common/log.h"
 #include "server/transport/errors.h"
-#include "server/transport/turns.h"
+#include "server/transport/follow_up.h"
 
 namespace sluice::transport {
 namespace {
@@ -218,7 +218,7 @@ class GrpcUnaryCall final : public UnaryCall {
 };
 
 // gRPC's own handler starts every call with a watch for cancellation, which is one more pass
-// through all its filters. Here only a call that outlasts its turn pays for that.
+// through all its filters. Here only a call that has to wait pays for that.
 class DirectHandler final : public grpc::internal::MethodHandler {
  public:
   explicit DirectHandler(UnaryHandler handler) : handler_(std::move(handler)) {}

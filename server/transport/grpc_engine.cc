@@ -7,7 +7,7 @@
 #include <boost/asio/post.hpp>
 #include <grpc/event_engine/slice_buffer.h>
 
-#include "server/transport/turns.h"
+#include "server/transport/follow_up.h"
 
 namespace sluice::transport {
 namespace {
@@ -24,8 +24,6 @@ constexpr size_t kSmallestRead = 16 << 10;
 // A write counts as done while no more than this is unsent, so that small ones can leave together.
 constexpr size_t kMostHeld = 64 << 10;
 
-using Task = absl::AnyInvocable<void()>;
-
 // gRPC's own engine keeps its timers, and all else that is not on the path of a call.
 class LoopEngine final : public GrpcEngine {
  public:
@@ -34,13 +32,7 @@ class LoopEngine final : public GrpcEngine {
   void Run(Closure* closure) override {
     Run([closure] { closure->Run(); });
   }
-  void Run(Task task) override {
-    if (InTurn()) {
-      FollowUp(std::move(task));
-    } else {
-      asio::post(loops_->Nearest(), [task = std::move(task)]() mutable { TakeTurn(task); });
-    }
-  }
+  void Run(absl::AnyInvocable<void()> task) override { loops_->RunSoon(std::move(task)); }
 
   TaskHandle RunAfter(Duration when, Closure* closure) override {
     return standard_->RunAfter(when, closure);
@@ -92,14 +84,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     data.MoveFirstNBytesIntoSliceBuffer(data.Length(), unsent_);
     if (!flush_due_) {
       const auto flush = [self = shared_from_this()] { self->Flush(); };
-      if (InTurn() && socket.get_executor().running_in_this_thread()) {
+      if (socket.get_executor().running_in_this_thread()) {
         // The replies to requests that came together then take one system call.
         flush_due_ = true;
         FollowUp(flush);
       } else if (!SendWhatFits() || error_) {
         // Sending from this thread spares waking the socket's own, unless there is a wait.
         flush_due_ = true;
-        asio::post(socket.get_executor(), [flush] { TakeTurn(flush); });
+        asio::post(socket.get_executor(), flush);
       }
     }
     if (!error_ && unsent_.Length() <= kMostHeld) return true;
@@ -132,9 +124,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Flush() {
     std::unique_lock lock(mutex_);
     if (!SendWhatFits()) {
-      socket.async_wait(Socket::wait_write, [self = shared_from_this()](const error_code&) {
-        TakeTurn([&] { self->Flush(); });
-      });
+      socket.async_wait(Socket::wait_write,
+                        [self = shared_from_this()](const error_code&) { self->Flush(); });
       return;
     }
     flush_due_ = false;
@@ -183,7 +174,7 @@ class SocketEndpoint final : public GrpcEngine::Endpoint {
         buffer->Clear();
         if (size > 0) buffer->Append(connection->room.RefSubSlice(0, size));
         connection->room = connection->room.RefSubSlice(size, connection->room.size() - size);
-        TakeTurn([&] { on_read(ToStatus(error)); });
+        on_read(ToStatus(error));
       });
     });
     return false;

@@ -5,7 +5,7 @@
 #include "server/common/wire.h"
 #include "server/pubsub/delivery/intake.h"
 #include "server/pubsub/limits.h"
-#include "server/transport/turns.h"
+#include "server/transport/follow_up.h"
 
 namespace sluice::pubsub {
 namespace {
@@ -173,8 +173,8 @@ void Store(Broker& broker, std::vector<Arrival> arrivals, size_t done = 0) {
   });
 }
 
-// A turn serves one connection, so these are all for one broker.
-thread_local std::vector<Arrival> arrived_this_turn;
+// Only I/O threads gather more than one, and they serve one broker.
+thread_local std::vector<Arrival> just_arrived;
 
 }  // namespace
 
@@ -183,9 +183,9 @@ void Publish(Broker& broker, std::shared_ptr<transport::UnaryCall> call) {
   if (absl::Status parsed = publication.Parse(call->request(), broker.rules); !parsed.ok()) {
     return call->Reply(std::move(parsed));
   }
-  arrived_this_turn.push_back({std::move(call), std::move(publication)});
-  if (arrived_this_turn.size() > 1) return;
-  transport::FollowUp([&broker] { Store(broker, std::exchange(arrived_this_turn, {})); });
+  just_arrived.push_back({std::move(call), std::move(publication)});
+  if (just_arrived.size() > 1) return;
+  transport::FollowUp([&broker] { Store(broker, std::exchange(just_arrived, {})); });
 }
 
 }  // namespace sluice::pubsub

@@ -1,8 +1,14 @@
+import contextlib
+import random
+import signal
+
 import grpc
 import pytest
 from google.api_core.exceptions import FailedPrecondition, InvalidArgument
+from google.pubsub_v1 import PublishRequest
+from google.pubsub_v1.services.publisher.transports import PublisherGrpcTransport
 
-from harness.pubsub import PubSub, texts
+from harness.pubsub import PubSub, javascript, texts
 
 
 def test_a_message_arrives_as_published(server, pubsub):
@@ -98,3 +104,49 @@ def test_compressed_requests_are_accepted(server, project):
         topic, subscription = pubsub.pair()
         pubsub.publish(topic, "a" * 100_000)
         assert texts(pubsub.pull(subscription)) == ["a" * 100_000]
+
+
+@pytest.mark.parametrize("connections", [1, 5])
+def test_publishes_that_arrive_together_each_get_their_own_answer(server, pubsub, connections):
+    transformed = pubsub.topic(message_transforms=[javascript("return message;")])
+    topics = [pubsub.topic(), pubsub.topic(), transformed]
+    subscriptions = {topic: pubsub.subscription(topic) for topic in topics}
+    missing = pubsub.name("topics")
+    choose = random.Random(7)
+    requests = [
+        PublishRequest(
+            topic=topic,
+            messages=[
+                {"data": f"{run}.{number}.{index}".encode() * size, "ordering_key": str(number % 3)}
+                for index in range(count)
+            ],
+        )
+        for run, topic in enumerate([*topics, missing] * 2)
+        for number in range(10)
+        for count, size in [(choose.randrange(4), choose.choice([1, 1, 20_000]))]
+    ]
+    with contextlib.ExitStack() as stack:
+        calls = []
+        for _ in range(connections):
+            options = [("grpc.use_local_subchannel_pool", 1)]
+            channel = stack.enter_context(grpc.insecure_channel(server.address, options))
+            grpc.channel_ready_future(channel).result()
+            calls.append(PublisherGrpcTransport(channel=channel).publish)
+        server.process.send_signal(signal.SIGSTOP)
+        replies = [choose.choice(calls).future(request) for request in requests]
+        server.process.send_signal(signal.SIGCONT)
+        expected = {topic: {} for topic in topics}
+        for request, reply in zip(requests, replies, strict=True):
+            if not request.messages:
+                assert reply.code() == grpc.StatusCode.INVALID_ARGUMENT
+            elif request.topic == missing:
+                assert reply.code() == grpc.StatusCode.NOT_FOUND
+            else:
+                sent = ((each.data, each.ordering_key) for each in request.messages)
+                expected[request.topic].update(zip(reply.result().message_ids, sent, strict=True))
+
+    server.restart()
+    for topic, subscription in subscriptions.items():
+        messages = [each.message for each in pubsub.drain(subscription)]
+        assert len(messages) == len(expected[topic])
+        assert {m.message_id: (m.data, m.ordering_key) for m in messages} == expected[topic]
