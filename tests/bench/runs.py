@@ -120,7 +120,6 @@ def restart(run: Run) -> Figures:
         with serve(PRODUCTS["sluice"]) as new:
             empty.append(new.seconds_to_answer)
     return {
-        "mebibytes": peak,
         "peak_mebibytes": peak,
         "milliseconds": 1000 * median(full),
         "cost": median(full) / median(empty),

@@ -195,7 +195,7 @@ WORKLOADS = {
     "restart": Workload(
         4_000_000,
         [
-            Line("10 GB backlog: peak memory", "MiB", "mebibytes", below=400),
+            Line("10 GB backlog: peak memory", "MiB", "peak_mebibytes", below=400),
             Line("10 GB backlog: time to first answer", "ms", "milliseconds"),
             Line("10 GB backlog: time to first answer over that with none", "x", "cost", below=2),
         ],
@@ -263,4 +263,14 @@ WORKLOADS = {
         fresh=True,
         once=True,
     ),
+    "huge-table": Workload(
+        10_000_000,
+        [
+            Line("10 GB table: peak memory", "MiB", "peak_mebibytes", below=400),
+            Line("10 GB table: append and extract", "rows/s", "write_rate"),
+            Line("10 GB table: read session", "rows/s", "read_rate"),
+        ],
+        fresh=True,
+        once=True,
+    ).of("large-table", columns=100),
 }

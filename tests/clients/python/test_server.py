@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import grpc
 import pytest
@@ -17,7 +18,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from harness.bigquery import numbered
 from harness.pubsub import PubSub, texts
-from harness.server import BINARY, PATIENCE, Server
+from harness.server import BINARY, PATIENCE, Server, eventually
 
 TOPIC = "/v1/projects/p/topics/orders"
 
@@ -276,3 +277,19 @@ def test_frequent_keepalive_pings_are_tolerated(server, project):
         time.sleep(1)
         pubsub.publish(topic, "a")
         assert texts(stream.take(1)) == ["a"]
+
+
+@pytest.mark.slow
+def test_memory_is_given_back_after_a_burst(server, pubsub):
+    def resident_mebibytes():
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(re.findall(r"RssAnon:\s*(\d+)", status)[0]) / 1024
+
+    topic, subscription = pubsub.pair()
+    for _ in range(30):
+        pubsub.publish(topic, bytes(9_000_000))
+    busy = resident_mebibytes()
+    pubsub.subscriber.delete_subscription(subscription=subscription)
+    pubsub.publisher.delete_topic(topic=topic)
+    assert busy > 100
+    eventually(lambda: resident_mebibytes() < 50)
