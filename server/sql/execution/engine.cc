@@ -61,10 +61,14 @@ class Engine::Database {
     }
     if (connection == nullptr && duckdb_connect(handle_, &connection) != DuckDBSuccess)
       throw Error(absl::InternalError("The executor refused a connection."));
-    // After a failure it may still hold a query that points into the program.
-    absl::Cleanup close = [&] { duckdb_disconnect(&connection); };
-    work(connection);
-    std::move(close).Cancel();
+    try {
+      work(connection);
+    } catch (...) {
+      // Its threads may still be running the query, which points into the program. Closing it waits
+      // for them, except while the stack unwinds, so this cannot be left to a destructor.
+      duckdb_disconnect(&connection);
+      throw;
+    }
     const std::scoped_lock lock(mutex_);
     idle_.push_back(connection);
   }

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[4]
-BINARY = ROOT / "build" / "sluice"
+# scripts/sanitize names another build.
+BINARY = Path(os.environ.get("TEST_SERVER", ROOT / "build" / "sluice"))
 READY_LINE = re.compile(r"INFO: Server started, listening on (\d+)$", re.MULTILINE)
 
 # Bounds every wait for something that must happen. Only a failing test waits this long.
