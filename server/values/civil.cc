@@ -123,7 +123,9 @@ std::optional<int64_t> ParseDateTime(std::string_view text) {
   Scanner in(text);
   const auto picos = ScanDateTime(in, false);
   if (!picos || !in.done()) return std::nullopt;
-  return static_cast<int64_t>(*picos / kPicosPerMicro);
+  const auto micros = static_cast<int64_t>(*picos / kPicosPerMicro);
+  // A leap second can lead past the last day.
+  return micros < (kLastDay + 1) * kMicrosPerDay ? std::optional(micros) : std::nullopt;
 }
 
 std::optional<absl::TimeZone> ParseTimeZone(std::string_view text) {

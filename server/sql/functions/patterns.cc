@@ -5,6 +5,7 @@
 
 #include <absl/functional/function_ref.h>
 #include <re2/re2.h>
+#include <utf8_validity.h>
 
 #include "server/sql/functions/function.h"
 #include "server/values/text.h"
@@ -40,6 +41,12 @@ const RE2& Compile(const Call& call, std::string_view pattern, bool like = false
   if (!regex->ok()) Fail("Cannot parse regular expression: ", regex->error());
   if (cache.size() == kMostCached) cache.clear();
   return *(cache[std::string(pattern)] = std::move(regex));
+}
+
+// \C matches a single byte, but every function relies on a STRING being UTF-8.
+void CheckWhole(const Call& call, std::string_view text) {
+  if (call.Has(0, Kind::kString) && !utf8_range::IsStructurallyValid(text))
+    Fail("The regular expression of ", call.expr.function->name, " splits a UTF-8 character");
 }
 
 // With a third argument that says whether it is NOT LIKE.
@@ -80,6 +87,8 @@ void ForEachMatch(const Call& call, absl::FunctionRef<bool(std::string_view)> vi
   std::array<std::string_view, 2> match;
   for (std::string_view rest = text; regex.Match(text, text.size() - rest.size(), text.size(),
                                                  RE2::UNANCHORED, match.data(), groups + 1);) {
+    CheckWhole(call, match[0]);
+    if (groups > 0) CheckWhole(call, match[1]);
     if (!visit(match[groups])) return;
     rest = {match[0].end(), text.end()};
     if (match[0].empty() && !rest.empty()) step(rest);
@@ -128,6 +137,7 @@ Value Replace(const Call& call) {
     Fail("Invalid REGEXP_REPLACE pattern: ", text);
   text = call.bytes(0);
   RE2::GlobalReplace(&text, regex, call.bytes(2));
+  CheckWhole(call, text);
   return text;
 }
 
