@@ -10,76 +10,94 @@
 namespace sluice {
 namespace {
 
-std::optional<int64_t> ToMicros(int64_t hour, int64_t minute, int64_t second) {
-  if (hour > 23 || minute > 59 || second > 59) return std::nullopt;
+// Stands for a part that is missing or invalid. Passing the parts in optionals, which GCC copies
+// through memory, would make a timestamp take several times as long.
+constexpr int64_t kNone = INT64_MIN;
+
+int64_t ToMicros(int64_t hour, int64_t minute, int64_t second) {
+  if (hour < 0 || hour > 23 || minute < 0 || minute > 59 || second < 0 || second > 59) return kNone;
   return ((hour * 60 + minute) * 60 + second) * kMicrosPerSecond;
 }
 
-std::optional<int64_t> NumberAfter(Scanner& in, char separator, size_t most_digits) {
-  return in.Accept(separator) ? in.Number(most_digits) : std::nullopt;
+int64_t DaysOf(int64_t year, int64_t month, int64_t day) {
+  if (year < 1 || year > 9999 || month < 0 || day < 0) return kNone;
+  const auto date =
+      std::chrono::year(static_cast<int>(year)) / static_cast<int>(month) / static_cast<int>(day);
+  return date.ok() ? std::chrono::sys_days(date).time_since_epoch().count() : kNone;
+}
+
+int64_t Number(Scanner& in, size_t most_digits) { return in.Number(most_digits).value_or(kNone); }
+
+int64_t NumberAfter(Scanner& in, char separator, size_t most_digits) {
+  return in.Accept(separator) ? Number(in, most_digits) : kNone;
 }
 
 // An optional fraction of a second, in picoseconds.
-std::optional<int64_t> ScanFraction(Scanner& in, size_t most_digits) {
+int64_t ScanFraction(Scanner& in, size_t most_digits) {
   if (!in.Accept('.')) return 0;
   const size_t before = in.rest().size();
-  std::optional<int64_t> picos = in.Number(most_digits);
-  if (!picos) return std::nullopt;
-  for (size_t digits = before - in.rest().size(); digits < 12; ++digits) *picos *= 10;
+  int64_t picos = Number(in, most_digits);
+  if (picos == kNone) return kNone;
+  for (size_t digits = before - in.rest().size(); digits < 12; ++digits) picos *= 10;
   return picos;
 }
 
-std::optional<int64_t> ScanDate(Scanner& in, char separator = '-') {
+int64_t ScanDate(Scanner& in, char separator = '-') {
   const size_t before = in.rest().size();
-  const auto year = in.Number(4);
-  if (before - in.rest().size() != 4) return std::nullopt;
-  const auto month = NumberAfter(in, separator, 2);
-  const auto day = NumberAfter(in, separator, 2);
-  return month && day ? ToDays(*year, *month, *day) : std::nullopt;
+  const int64_t year = Number(in, 4);
+  if (before - in.rest().size() != 4) return kNone;
+  const int64_t month = NumberAfter(in, separator, 2);
+  return DaysOf(year, month, NumberAfter(in, separator, 2));
 }
 
 // Picoseconds from midnight. A leap second is the first instant of the next minute.
-std::optional<int64_t> ScanTime(Scanner& in, size_t fraction_digits, bool needs_seconds) {
-  const auto hour = in.Number(2);
-  const auto minute = NumberAfter(in, ':', 2);
-  const auto second = needs_seconds || in.Peek() == ':' ? NumberAfter(in, ':', 2) : 0;
-  const auto fraction = ScanFraction(in, fraction_digits);
-  if (!hour || !minute || !second || !fraction) return std::nullopt;
-  const bool leap = *second == 60;
-  const auto micros = ToMicros(*hour, *minute, leap ? 59 : *second);
-  if (!micros) return std::nullopt;
-  return *micros * kPicosPerMicro + (leap ? kPicosPerSecond : *fraction);
+int64_t ScanTime(Scanner& in, size_t fraction_digits, bool needs_seconds) {
+  const int64_t hour = Number(in, 2);
+  const int64_t minute = NumberAfter(in, ':', 2);
+  const int64_t second = needs_seconds || in.Peek() == ':' ? NumberAfter(in, ':', 2) : 0;
+  const int64_t fraction = ScanFraction(in, fraction_digits);
+  const bool leap = second == 60;
+  const int64_t micros = ToMicros(hour, minute, leap ? 59 : second);
+  if (micros == kNone || fraction == kNone) return kNone;
+  return micros * kPicosPerMicro + (leap ? kPicosPerSecond : fraction);
 }
 
 // Ingestion is laxer for a TIMESTAMP: it takes slashes in the date, and a time without seconds.
-std::optional<Picos> ScanDateTime(Scanner& in, bool timestamp) {
+bool ScanDateTime(Scanner& in, bool timestamp, Picos& civil) {
   const bool slashes = timestamp && in.rest().size() > 4 && in.rest()[4] == '/';
-  const auto days = ScanDate(in, slashes ? '/' : '-');
-  if (!days) return std::nullopt;
-  const Picos midnight = Picos{*days} * kMicrosPerDay * kPicosPerMicro;
-  Scanner ahead = in;
-  if (!(ahead.Accept(' ') || ahead.Accept('T') || ahead.Accept('t')) ||
-      !absl::ascii_isdigit(ahead.Peek())) {
-    return midnight;
+  const int64_t days = ScanDate(in, slashes ? '/' : '-');
+  int64_t time = 0;
+  if (Scanner ahead = in; (ahead.Accept(' ') || ahead.Accept('T') || ahead.Accept('t')) &&
+                          absl::ascii_isdigit(ahead.Peek())) {
+    in.Take(1);
+    time = ScanTime(in, timestamp ? 12 : 6, !timestamp);
   }
-  in = ahead;
-  const auto time = ScanTime(in, timestamp ? 12 : 6, !timestamp);
-  if (!time) return std::nullopt;
-  return midnight + *time;
+  if (days == kNone || time == kNone) return false;
+  civil = Picos{days} * kMicrosPerDay * kPicosPerMicro + time;
+  return true;
 }
 
 // The seconds east of UTC, for a zone that is given as an offset.
-std::optional<int> ParseOffset(std::string_view text) {
+int64_t ParseOffset(std::string_view text) {
   if (text == "Z" || text == "z") return 0;
   Scanner in(text);
-  if (absl::StartsWithIgnoreCase(text, "UTC")) in.Take(3);
+  if (absl::ascii_isalpha(in.Peek()) && absl::StartsWithIgnoreCase(text, "UTC")) in.Take(3);
   if (in.done() && !text.empty()) return 0;
-  if (in.Peek() != '+' && in.Peek() != '-') return std::nullopt;
+  if (in.Peek() != '+' && in.Peek() != '-') return kNone;
   const int sign = in.Negative() ? -1 : 1;
-  const auto hours = in.Number(2);
-  const auto minutes = in.Accept(':') || !in.done() ? in.Number(2) : 0;
-  if (!hours || !minutes || !in.done() || *hours > 14 || *minutes > 59) return std::nullopt;
-  return sign * static_cast<int>(*hours * 3600 + *minutes * 60);
+  const int64_t hours = Number(in, 2);
+  const int64_t minutes = in.Accept(':') || !in.done() ? Number(in, 2) : 0;
+  if (hours == kNone || minutes == kNone || !in.done() || hours > 14 || minutes > 59) return kNone;
+  return sign * (hours * 3600 + minutes * 60);
+}
+
+// Apart, so that the flattened ParseTimestamp stays small.
+[[gnu::noinline]] std::optional<Picos> InNamedZone(Picos civil, std::string_view name) {
+  const auto zone = ParseTimeZone(name);
+  if (!zone) return std::nullopt;
+  const auto seconds = static_cast<int64_t>(FloorDivide(civil, kPicosPerSecond));
+  const int64_t utc = absl::ToUnixSeconds(zone->At(absl::CivilSecond() + seconds).pre);
+  return civil + Picos{utc - seconds} * kPicosPerSecond;
 }
 
 void AppendPadded(std::string& out, int64_t number, int digits) {
@@ -98,38 +116,37 @@ CivilDate ToCivilDate(int64_t days) {
 }
 
 std::optional<int64_t> ToDays(int64_t year, int64_t month, int64_t day) {
-  if (year < 1 || year > 9999) return std::nullopt;
-  const auto date =
-      std::chrono::year(static_cast<int>(year)) / static_cast<int>(month) / static_cast<int>(day);
-  if (!date.ok()) return std::nullopt;
-  return std::chrono::sys_days(date).time_since_epoch().count();
+  const int64_t days = DaysOf(year, month, day);
+  if (days == kNone) return std::nullopt;
+  return days;
 }
 
-// Flattened, as is ParseTimestamp: returning each part in an optional costs a fifth of a CSV load.
 [[gnu::flatten]] std::optional<int64_t> ParseDate(std::string_view text) {
   Scanner in(text);
-  const auto days = ScanDate(in);
-  return in.done() ? days : std::nullopt;
+  const int64_t days = ScanDate(in);
+  if (days == kNone || !in.done()) return std::nullopt;
+  return days;
 }
 
 std::optional<int64_t> ParseTime(std::string_view text) {
   Scanner in(text);
-  const auto picos = ScanTime(in, 6, true);
-  if (!picos || !in.done()) return std::nullopt;
-  return *picos / kPicosPerMicro % kMicrosPerDay;
+  const int64_t picos = ScanTime(in, 6, true);
+  if (picos == kNone || !in.done()) return std::nullopt;
+  return picos / kPicosPerMicro % kMicrosPerDay;
 }
 
 std::optional<int64_t> ParseDateTime(std::string_view text) {
   Scanner in(text);
-  const auto picos = ScanDateTime(in, false);
-  if (!picos || !in.done()) return std::nullopt;
-  const auto micros = static_cast<int64_t>(*picos / kPicosPerMicro);
+  Picos civil = 0;
+  if (!ScanDateTime(in, false, civil) || !in.done()) return std::nullopt;
+  const auto micros = static_cast<int64_t>(civil / kPicosPerMicro);
   // A leap second can lead past the last day.
   return micros < (kLastDay + 1) * kMicrosPerDay ? std::optional(micros) : std::nullopt;
 }
 
 std::optional<absl::TimeZone> ParseTimeZone(std::string_view text) {
-  if (const auto offset = ParseOffset(text)) return absl::FixedTimeZone(*offset);
+  if (const int64_t offset = ParseOffset(text); offset != kNone)
+    return absl::FixedTimeZone(static_cast<int>(offset));
   // A zone's name becomes a path below the zone database, which it must not be able to leave.
   const bool plain = std::ranges::all_of(
       text, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/_+-", c); });
@@ -143,15 +160,12 @@ std::optional<absl::TimeZone> ParseTimeZone(std::string_view text) {
 
 [[gnu::flatten]] std::optional<Picos> ParseTimestamp(std::string_view text) {
   Scanner in(text);
-  const auto civil = ScanDateTime(in, true);
+  Picos civil = 0;
+  if (!ScanDateTime(in, true, civil)) return std::nullopt;
   in.SkipSpaces();
-  if (!civil || in.done()) return civil;
-  if (const auto offset = ParseOffset(in.rest())) return *civil - Picos{*offset} * kPicosPerSecond;
-  const auto zone = ParseTimeZone(in.rest());
-  if (!zone) return std::nullopt;
-  const auto seconds = static_cast<int64_t>(FloorDivide(*civil, kPicosPerSecond));
-  const int64_t utc = absl::ToUnixSeconds(zone->At(absl::CivilSecond() + seconds).pre);
-  return *civil + Picos{utc - seconds} * kPicosPerSecond;
+  const int64_t offset = in.done() ? 0 : ParseOffset(in.rest());
+  if (offset == kNone) return InNamedZone(civil, in.rest());
+  return civil - Picos{offset} * kPicosPerSecond;
 }
 
 std::optional<Interval> ParseInterval(std::string_view text) {
@@ -159,35 +173,35 @@ std::optional<Interval> ParseInterval(std::string_view text) {
   constexpr int64_t kMostDays = 366 * kMostYears;
   Scanner in(text);
   const int month_sign = in.Negative() ? -1 : 1;
-  const auto years = in.Number(5);
-  const auto months = NumberAfter(in, '-', 2);
-  if (!years || !months || *months > 11 || !in.Accept(' ')) return std::nullopt;
+  const int64_t years = Number(in, 5);
+  const int64_t months = NumberAfter(in, '-', 2);
+  if (years == kNone || months == kNone || months > 11 || !in.Accept(' ')) return std::nullopt;
   const int day_sign = in.Negative() ? -1 : 1;
-  const auto days = in.Number(7);
-  if (!days || !in.Accept(' ')) return std::nullopt;
+  const int64_t days = Number(in, 7);
+  if (days == kNone || !in.Accept(' ')) return std::nullopt;
   const int time_sign = in.Negative() ? -1 : 1;
-  const auto hours = in.Number(8);
-  const auto minutes = NumberAfter(in, ':', 2);
-  const auto seconds = NumberAfter(in, ':', 2);
-  const auto fraction = ScanFraction(in, 6);
-  if (!hours || !minutes || !seconds || !fraction || !in.done()) return std::nullopt;
-  const auto within_hour = ToMicros(0, *minutes, *seconds);
+  const int64_t hours = Number(in, 8);
+  const int64_t minutes = NumberAfter(in, ':', 2);
+  const int64_t within_hour = ToMicros(0, minutes, NumberAfter(in, ':', 2));
+  const int64_t fraction = ScanFraction(in, 6);
+  if (hours == kNone || within_hour == kNone || fraction == kNone || !in.done())
+    return std::nullopt;
   int64_t nanos = 0;
-  if (!within_hour || *years * 12 + *months > kMostYears * 12 || *days > kMostDays ||
-      __builtin_mul_overflow(*hours * kMicrosPerHour + *within_hour + *fraction / kPicosPerMicro,
+  if (years * 12 + months > kMostYears * 12 || days > kMostDays ||
+      __builtin_mul_overflow(hours * kMicrosPerHour + within_hour + fraction / kPicosPerMicro,
                              1000 * time_sign, &nanos)) {
     return std::nullopt;
   }
-  return Interval{static_cast<int32_t>(month_sign * (*years * 12 + *months)),
-                  static_cast<int32_t>(day_sign * *days), nanos};
+  return Interval{static_cast<int32_t>(month_sign * (years * 12 + months)),
+                  static_cast<int32_t>(day_sign * days), nanos};
 }
 
 std::optional<int64_t> UnpackTime(int64_t packed) {
   const int64_t fraction = packed & 0xfffff;
   if (packed < 0 || fraction >= kMicrosPerSecond) return std::nullopt;
-  const auto micros = ToMicros(packed >> 32, packed >> 26 & 0x3f, packed >> 20 & 0x3f);
-  if (!micros) return std::nullopt;
-  return *micros + fraction;
+  const int64_t micros = ToMicros(packed >> 32, packed >> 26 & 0x3f, packed >> 20 & 0x3f);
+  if (micros == kNone) return std::nullopt;
+  return micros + fraction;
 }
 
 std::optional<int64_t> UnpackDateTime(int64_t packed) {
