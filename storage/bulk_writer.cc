@@ -31,6 +31,12 @@ absl::Status BulkWriter::Put(std::string_view key, std::string value) {
   return unwritten_bytes_ < kBytesPerWrite ? absl::OkStatus() : Flush();
 }
 
+absl::Status BulkWriter::PutBorrowed(std::string_view key, std::string_view value) {
+  unwritten_bytes_ += key.size() + value.size();
+  batch_.PutBorrowed(key, value);
+  return unwritten_bytes_ < kBytesPerWrite ? absl::OkStatus() : Flush();
+}
+
 absl::Status BulkWriter::Flush() {
   unwritten_bytes_ = 0;
   return store_.Write(std::exchange(batch_, {}));
@@ -49,6 +55,10 @@ absl::Status Provisional::Claim(const KeyRange& range) {
   const Key& note = notes_.emplace_back(NoteKey(range.begin));
   commit_.Delete(note);
   return store_.Put(note, range.end);
+}
+
+void Provisional::StageCommit(Batch& batch) const {
+  for (const Key& note : notes_) batch.Delete(note);
 }
 
 }  // namespace sluice::storage

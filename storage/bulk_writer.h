@@ -14,6 +14,8 @@ class BulkWriter {
   explicit BulkWriter(Store& store) : store_(store) {}
 
   absl::Status Put(std::string_view key, std::string value);
+  // Saves a copy of a value that lasts until after Flush.
+  absl::Status PutBorrowed(std::string_view key, std::string_view value);
   absl::Status Flush();
 
  private:
@@ -28,6 +30,8 @@ class BulkWriter {
 class Provisional {
  public:
   Provisional(Store& store, Batch& commit) : store_(store), commit_(commit) {}
+  // For an owner that is given its batch only at the end, and then calls StageCommit.
+  explicit Provisional(Store& store) : store_(store), commit_(spare_) {}
   Provisional(const Provisional&) = delete;
   ~Provisional();
 
@@ -37,9 +41,12 @@ class Provisional {
   Batch& commit() const { return commit_; }
   // Comes before the first write to `range`, which nothing else uses.
   absl::Status Claim(const KeyRange& range);
+  // Lets `batch` stand in for `commit`, for the ranges claimed so far.
+  void StageCommit(Batch& batch) const;
 
  private:
   Store& store_;
+  Batch spare_;
   Batch& commit_;
   std::vector<Key> notes_;
 };

@@ -7,7 +7,6 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
 #include "server/bigquery/schema/hidden_dataset.h"
-#include "server/bigquery/tables/bulk_load.h"
 #include "server/bigquery/tables/changes.h"
 #include "server/common/log.h"
 #include "server/common/status.h"
@@ -37,7 +36,6 @@ std::string Catalog::Dataset::KeyOf(const std::string& name) const {
 
 absl::Status Catalog::Load() {
   const std::lock_guard changing(changing_);
-  RETURN_IF_ERROR(BulkLoad::SweepOrphans(environment_.store));
   return LoadStored({});
 }
 

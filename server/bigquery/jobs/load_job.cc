@@ -235,7 +235,8 @@ class Load {
         if (!uri.empty()) error["location"] = uri;
       }
     };
-    load::SourceReader reader(source_, definition_->fields, Now(), tally);
+    load::SourceReader reader(source_, definition_->fields, Now(), tally,
+                              &catalog_.environment().runtime.workers);
     while (std::optional<NewRows> rows = reader.Next()) {
       context_.cancellation.Check();
       Check(bulk.Add(*std::move(rows)));

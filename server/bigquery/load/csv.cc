@@ -8,6 +8,7 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/load/csv_parser.h"
 #include "server/bigquery/load/formats.h"
+#include "server/bigquery/load/text_reader.h"
 #include "server/bigquery/load/text_values.h"
 #include "server/values/text.h"
 
@@ -33,13 +34,12 @@ std::string NameIn(const File& file, const Options& options, std::string_view ce
   return options.ColumnName(absl::StripAsciiWhitespace(cell));
 }
 
-class CsvReader final : public FileReader {
+class CsvReader final : public TextReader {
  public:
   CsvReader(const File& file, RowSink& sink)
-      : file_(file),
-        sink_(sink),
+      : TextReader(file, sink, {file, sink.options().encoding}),
         options_(sink.options()),
-        parser_(file, options_, options_.delimiter) {
+        parser_(input(), options_, options_.delimiter) {
     for (Column& column : sink.file_columns()) {
       if (column.field().repeated() || column.field().type == Type::kStruct)
         file.Fail("CSV files cannot hold nested or repeated fields. Field: " + column.path());
@@ -53,8 +53,21 @@ class CsvReader final : public FileReader {
     if (skipped == options_.skip_leading_rows) MatchHeader();
   }
 
-  bool Read() override {
-    while (!sink_.full()) {
+  CsvReader(const CsvReader& whole, RowSink& sink)
+      : TextReader(whole.file(), sink, TextInput(whole.file())),
+        options_(whole.options_),
+        parser_(input(), options_, options_.delimiter) {
+    for (const Column* column : whole.columns_)
+      columns_.push_back(column ? sink.batch().root().FindChild(column->field().name) : nullptr);
+  }
+
+ private:
+  std::unique_ptr<TextReader> ForPiece(RowSink& sink) const override {
+    return std::make_unique<CsvReader>(*this, sink);
+  }
+
+  bool ReadRecords() override {
+    while (!sink().full()) {
       if (!parser_.Next()) return false;
       const size_t count = parser_.cells().size();
       if (!parser_.problem().empty()) {
@@ -65,7 +78,7 @@ class CsvReader final : public FileReader {
                      ? !options_.allow_jagged_rows
                      : count > columns_.size() && !options_.ignore_unknown_values) {
         Reject(WrongCount());
-      } else if (const absl::Status added = sink_.Add([&](int64_t slot) { return Fill(slot); });
+      } else if (const absl::Status added = sink().Add([&](int64_t slot) { return Fill(slot); });
                  !added.ok()) {
         RejectValue(added);
       }
@@ -73,23 +86,22 @@ class CsvReader final : public FileReader {
     return true;
   }
 
- private:
   // A column without a name keeps its place.
   void MatchHeader() {
     const std::vector<Column*> by_position = std::exchange(columns_, {});
     for (const CsvParser::Cell& cell : parser_.cells()) {
-      const std::string name = NameIn(file_, options_, cell.text);
-      Column* column = sink_.batch().root().FindChild(absl::StripAsciiWhitespace(cell.text));
+      const std::string name = NameIn(file(), options_, cell.text);
+      Column* column = sink().batch().root().FindChild(absl::StripAsciiWhitespace(cell.text));
       if (name.empty() && columns_.size() < by_position.size())
         column = by_position[columns_.size()];
-      if (column == nullptr) column = Bind(file_, options_, sink_.batch().root(), name);
+      if (column == nullptr) column = Bind(file(), options_, sink().batch().root(), name);
       if (column != nullptr && std::ranges::find(columns_, column) != columns_.end())
-        file_.Fail("The header has the column " + column->path() + " twice.");
+        file().Fail("The header has the column " + column->path() + " twice.");
       columns_.push_back(column);
     }
     // Every row would be all NULLs.
     if (!columns_.empty() && std::ranges::count(columns_, nullptr) == std::ssize(columns_))
-      file_.Fail("The header names none of the columns. Every file needs a header, or none.");
+      file().Fail("The header names none of the columns. Every file needs a header, or none.");
   }
 
   absl::Status Fill(int64_t slot) {
@@ -152,11 +164,10 @@ class CsvReader final : public FileReader {
   }
 
   void Reject(std::string_view problem, std::string_view column = "") {
-    sink_.Reject(file_, absl::StrCat(problem, Position(parser_.line(), parser_.offset()), column));
+    sink().Reject(file(),
+                  absl::StrCat(problem, Position(parser_.line(), parser_.offset()), column));
   }
 
-  const File& file_;
-  RowSink& sink_;
   const Options& options_;
   CsvParser parser_;
   std::vector<Column*> columns_;  // By place in a record. Null for one that is ignored.
@@ -172,7 +183,8 @@ using Types = std::vector<std::optional<Type>>;
 // From the row that may be the header on. A malformed row has no cells.
 Sample ReadSample(const File& file, const Options& options, const std::string& delimiter) {
   Sample sample;
-  CsvParser parser(file, options, delimiter);
+  TextInput input(file, options.encoding);
+  CsvParser parser(input, options, delimiter);
   for (int64_t number = 1; sample.size() <= kSampleRows && parser.Next(); ++number) {
     if (sample.size() > 2 && parser.offset() > kSampleBytes) break;
     if (number < options.skip_leading_rows || (parser.cells().empty() && parser.problem().empty()))

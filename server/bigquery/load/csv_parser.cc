@@ -11,24 +11,23 @@ bool EndsLine(char c) { return c == '\n' || c == '\r'; }
 
 }  // namespace
 
-CsvParser::CsvParser(const File& file, const Options& options, std::string delimiter)
-    : options_(options), delimiter_(std::move(delimiter)), input_(file, options.encoding) {
+CsvParser::CsvParser(TextInput& input, const Options& options, std::string delimiter)
+    : options_(options), delimiter_(std::move(delimiter)), input_(input) {
   // The zero byte after the input stops the loops at its end.
   for (const uint8_t stop : {'\n', '\r', '\0'}) stops_bare_[stop] = stops_quoted_[stop] = true;
   stops_bare_[static_cast<uint8_t>(delimiter_[0])] = true;
   stops_quoted_[static_cast<uint8_t>(options.quote.value_or('\0'))] = true;
 }
 
-bool CsvParser::Next() {
-  line_ += lines_;
+[[gnu::flatten]] bool CsvParser::Next() {
+  line_ = input_.lines() + 1;
   offset_ = input_.offset();
-  std::optional<size_t> size = Parse(input_.rest(), false);
-  while (!size) {
-    const bool last = !input_.Fill();
+  std::optional<size_t> size;
+  for (bool last = false; !(size = Parse(input_.rest(), last));) {
+    last = !input_.Fill();
     if (last && input_.rest().empty()) return false;
-    size = Parse(input_.rest(), last);
   }
-  input_.Consume(*size);
+  input_.Consume(*size, lines_);
   if (!escaped_.empty()) Unescape();
   return true;
 }
@@ -61,7 +60,7 @@ const char* CsvParser::ParseBare(const char* begin, const char* end) {
   for (const char* at = begin;; ++at) {
     while (!stops_bare_[static_cast<uint8_t>(*at)]) ++at;
     if (AtDelimiter(at, end) || at == end || EndsLine(*at)) {
-      cells_.push_back({{begin, at}});
+      cells_.emplace_back(std::string_view(begin, at), false);
       return at;
     }
     if (*at == '\0') NoteZeroByte();
@@ -87,7 +86,7 @@ const char* CsvParser::ParseQuoted(const char* begin, const char* end) {
       ++at;
     } else {
       if (escaped) escaped_.push_back(cells_.size());
-      cells_.push_back({{begin, at}, true});
+      cells_.emplace_back(std::string_view(begin, at), true);
       return at + 1;
     }
   }

@@ -20,7 +20,7 @@ class CsvParser {
     bool quoted = false;
   };
 
-  CsvParser(const File& file, const Options& options, std::string delimiter);
+  CsvParser(TextInput& input, const Options& options, std::string delimiter);
 
   // Moves to the next record. False at the end of the file.
   bool Next();
@@ -47,7 +47,7 @@ class CsvParser {
 
   const Options& options_;
   const std::string delimiter_;
-  TextInput input_;
+  TextInput& input_;
   std::array<bool, 256> stops_bare_{};
   std::array<bool, 256> stops_quoted_{};
   std::vector<Cell> cells_;

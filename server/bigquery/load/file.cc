@@ -130,7 +130,7 @@ TextInput::TextInput(const File& file, const std::string& encoding) : file_(file
 }
 
 void TextInput::CheckStart(const std::string& encoding) {
-  if (rest().starts_with(kByteOrderMark)) return Consume(kByteOrderMark.size());
+  if (rest().starts_with(kByteOrderMark)) return Consume(kByteOrderMark.size(), 0);
   // The marks of UTF-8 and UTF-16 read as ISO-8859-1, and that of UTF-16 in the wrong byte order.
   for (const std::string_view misread : {"ï»¿", "ÿþ", "þÿ", "\xef\xbf\xbe"}) {
     if (!encoding.empty() && rest().starts_with(misread))
@@ -142,17 +142,46 @@ void TextInput::CheckStart(const std::string& encoding) {
   }
 }
 
-bool TextInput::Fill() {
+void TextInput::DropConsumed() {
   dropped_ += static_cast<int64_t>(consumed_);
   buffer_.erase(0, std::exchange(consumed_, 0));
+}
+
+bool TextInput::Fill() {
+  if (stream_ == nullptr) return false;
+  DropConsumed();
   const size_t held = buffer_.size();
   if (held > limits::kLoadedRowBytes) {
     file_.Fail(absl::StrCat("The row at byte ", dropped_, " is larger than the maximum of ",
                             limits::kLoadedRowBytes, " bytes."));
   }
   // A long row is parsed again after each call, so the window doubles.
-  const auto wanted =
-      static_cast<int64_t>(std::max(kReadBytes, std::min(held, limits::kLoadedRowBytes - held)));
+  return Read(std::max(kReadBytes, std::min(held, limits::kLoadedRowBytes - held)));
+}
+
+bool TextInput::Cut(size_t size, TextInput& piece) {
+  DropConsumed();
+  buffer_.reserve(size + kReadBytes);
+  while (buffer_.size() < size && Read(kReadBytes)) continue;
+  const size_t last = buffer_.rfind('\n', size);
+  if (last == std::string::npos) return false;
+  piece.buffer_.swap(buffer_);
+  buffer_.assign(piece.buffer_, last + 1);
+  piece.buffer_.resize(last + 1);
+  piece.consumed_ = 0;
+  piece.lines_ = 0;
+  dropped_ += std::ssize(piece.buffer_);
+  return true;
+}
+
+void TextInput::PutBack(const TextInput& piece) {
+  buffer_.insert(consumed_, piece.buffer_);
+  dropped_ -= std::ssize(piece.buffer_);
+}
+
+bool TextInput::Read(size_t size) {
+  const size_t held = buffer_.size();
+  const auto wanted = static_cast<int64_t>(size);
   if (from_) {
     const auto bytes = file_.Take(stream_->Read(wanted));
     Transcode(std::string_view(*bytes));

@@ -54,18 +54,32 @@ class TextInput {
  public:
   // An empty `encoding` is UTF-8, which is not checked here.
   TextInput(const File& file, const std::string& encoding);
+  // A piece, which holds only what Cut gives it.
+  explicit TextInput(const File& file) : file_(file) {}
 
   // It is followed by a zero byte, and lasts until the next Fill.
   std::string_view rest() const { return std::string_view(buffer_).substr(consumed_); }
-  void Consume(size_t size) { consumed_ += size; }
+  void Consume(size_t size, int64_t lines) {
+    consumed_ += size;
+    lines_ += lines;
+  }
   // Makes the rest longer, unless it reaches the end of the file.
   bool Fill();
   int64_t offset() const { return dropped_ + static_cast<int64_t>(consumed_); }
+  // How many have been consumed.
+  int64_t lines() const { return lines_; }
+
+  // Moves the whole lines among the next `size` bytes into `piece`. False if there are none.
+  bool Cut(size_t size, TextInput& piece);
+  // Undoes the last Cut that has not been undone.
+  void PutBack(const TextInput& piece);
 
  private:
   using Converter = std::unique_ptr<UConverter, void (*)(UConverter*)>;
 
   void CheckStart(const std::string& encoding);
+  void DropConsumed();
+  bool Read(size_t size);
   void Transcode(std::string_view bytes);
 
   const File& file_;
@@ -75,6 +89,7 @@ class TextInput {
   std::string buffer_;
   size_t consumed_ = 0;
   int64_t dropped_ = 0;
+  int64_t lines_ = 0;
 };
 
 }  // namespace sluice::bigquery::load

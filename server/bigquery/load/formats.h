@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "server/bigquery/load/file.h"
@@ -16,6 +17,8 @@ class FileReader {
 
   // Adds rows until the sink is full. False if the file ends first.
   virtual bool Read() = 0;
+  // The next run's worth of rows, if other threads have read it. Asked while the sink is empty.
+  virtual std::optional<NewRows> TakeReadAhead() { return std::nullopt; }
 };
 
 // Also settles the options that were left open. `given` is null unless the schema is known.

@@ -7,6 +7,7 @@
 #include <simdjson.h>
 
 #include "server/bigquery/load/formats.h"
+#include "server/bigquery/load/text_reader.h"
 #include "server/bigquery/load/text_values.h"
 #include "server/bigquery/rows/json_decoder.h"
 #include "server/values/text.h"
@@ -18,17 +19,17 @@ namespace json = simdjson::ondemand;
 
 class Lines {
  public:
-  Lines(const File& file, const Options& options) : input_(file, options.encoding) {}
+  explicit Lines(TextInput& input) : input_(input) {}
 
   // Moves to the next line that is not blank. False at the end of the file.
   bool Next() {
-    for (text_ = {}; text_.empty(); ++number_) {
+    for (text_ = {}; text_.empty();) {
       size_t end = input_.rest().find('\n');
       while (end == std::string_view::npos && input_.Fill()) end = input_.rest().find('\n');
       if (input_.rest().empty()) return false;
       offset_ = input_.offset();
       const std::string_view line = input_.rest().substr(0, end);
-      input_.Consume(std::min(line.size() + 1, input_.rest().size()));
+      input_.Consume(std::min(line.size() + 1, input_.rest().size()), 1);
       text_ = absl::StripAsciiWhitespace(line);
     }
     return true;
@@ -50,40 +51,40 @@ class Lines {
           "no array around them.";
     }
     return absl::StrCat("JSON parsing error in row starting at position ", offset_, ": ", problem,
-                        cause, Position(number_, offset_));
+                        cause, Position(input_.lines(), offset_));
   }
 
  private:
-  TextInput input_;
+  TextInput& input_;
   std::string_view text_;
-  int64_t number_ = 0;
   int64_t offset_ = 0;
 };
 
-class JsonReader final : public FileReader {
+class JsonReader final : public TextReader {
  public:
-  JsonReader(const File& file, RowSink& sink)
-      : file_(file),
-        sink_(sink),
-        lines_(file, sink.options()),
+  JsonReader(const File& file, RowSink& sink, TextInput text)
+      : TextReader(file, sink, std::move(text)),
+        lines_(input()),
         decoder_(sink.batch(), JsonDecoder::Dialect::kLoad, sink.options().ignore_unknown_values,
                  [&options = sink.options()](Column& column, int64_t slot, std::string_view text) {
                    return PutText(options, column, slot, text);
                  }) {}
 
-  bool Read() override {
-    while (!sink_.full()) {
+ private:
+  std::unique_ptr<TextReader> ForPiece(RowSink& sink) const override {
+    return std::make_unique<JsonReader>(file(), sink, TextInput(file()));
+  }
+
+  bool ReadRecords() override {
+    while (!sink().full()) {
       if (!lines_.Next()) return false;
       const absl::Status added =
-          sink_.Add([&](int64_t slot) { return decoder_.Fill(lines_.text(), slot); });
-      if (!added.ok()) sink_.Reject(file_, lines_.Explain(added.message()) + ColumnNote(added));
+          sink().Add([&](int64_t slot) { return decoder_.Fill(lines_.text(), slot); });
+      if (!added.ok()) sink().Reject(file(), lines_.Explain(added.message()) + ColumnNote(added));
     }
     return true;
   }
 
- private:
-  const File& file_;
-  RowSink& sink_;
   Lines lines_;
   JsonDecoder decoder_;
 };
@@ -146,7 +147,8 @@ struct Observed {
 
 Json DetectJson(const File& file, const Options& options) {
   Observed root;
-  Lines lines(file, options);
+  TextInput input(file, options.encoding);
+  Lines lines(input);
   json::parser parser;
   int64_t malformed = 0;
   for (size_t row = 0; row < kSampleRows && lines.offset() < kSampleBytes && lines.Next(); ++row) {
@@ -163,7 +165,7 @@ Json DetectJson(const File& file, const Options& options) {
 }
 
 std::unique_ptr<FileReader> OpenJson(const File& file, RowSink& sink) {
-  return std::make_unique<JsonReader>(file, sink);
+  return std::make_unique<JsonReader>(file, sink, TextInput(file, sink.options().encoding));
 }
 
 }  // namespace sluice::bigquery::load

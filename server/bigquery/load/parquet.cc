@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <deque>
 
 #include <arrow/array/array_base.h>
 #include <arrow/compute/cast.h>
@@ -13,6 +14,7 @@
 #include "server/bigquery/load/formats.h"
 #include "server/bigquery/rows/arrow_util.h"
 #include "server/bigquery/rows/arrow_values.h"
+#include "server/common/errand.h"
 
 namespace sluice::bigquery::load {
 namespace {
@@ -21,6 +23,7 @@ using DataType = std::shared_ptr<arrow::DataType>;
 
 constexpr int64_t kColumnBufferBytes = 256 << 10;
 constexpr int64_t kFirstBatchRows = 16;
+constexpr int64_t kBytesPerErrand = 1 << 20;
 
 // A writer's own schema, which Arrow keeps in a Parquet file, has many forms of the same values.
 DataType Plain(const DataType& type) {
@@ -119,7 +122,8 @@ std::unique_ptr<parquet::arrow::FileReader> OpenParquetFile(const File& file) {
   return file.Take(builder.memory_pool(Pool())->properties(arrays)->Build());
 }
 
-// Matches a file's schema with the sink's columns, and then takes its batches row by row.
+// Matches a file's schema with the sink's columns, and then takes its batches, while a worker
+// decodes the next.
 class ParquetReader final : public FileReader {
  public:
   ParquetReader(const File& file, RowSink& sink)
@@ -137,15 +141,35 @@ class ParquetReader final : public FileReader {
   bool Read() override {
     while (!sink_.full()) {
       if (next_ == length_ && !NextBatch()) return false;
-      const absl::Status added =
-          sink_.Add([&](int64_t slot) { return PutArrowFields(row_, columns_, next_, slot); });
-      if (!added.ok()) FailAtRow(file_, added, rows_before_ + next_ + 1);
-      ++next_;
+      const int64_t count = std::min(length_ - next_, sink_.room());
+      const auto fill = [&](int64_t slot) {
+        return PutArrowColumns(row_, columns_, next_, count, slot);
+      };
+      if (sink_.AddColumns(count, fill)) {
+        next_ += count;
+      } else {
+        AddSingly(next_ + count);
+      }
     }
     return true;
   }
 
  private:
+  struct Batch {
+    int64_t length = 0;
+    arrow::ArrayVector arrays;
+  };
+
+  using Decoding = Errand<std::deque<Batch>>;
+
+  void AddSingly(int64_t end) {
+    for (; next_ < end && !sink_.full(); ++next_) {
+      const absl::Status added =
+          sink_.Add([&](int64_t slot) { return PutArrowFields(row_, columns_, next_, slot); });
+      if (!added.ok()) FailAtRow(file_, added, rows_before_ + next_ + 1);
+    }
+  }
+
   void AddLeaves(const parquet::arrow::SchemaField& field) {
     if (field.is_leaf()) leaves_.push_back(field.column_index);
     for (const auto& child : field.children) AddLeaves(child);
@@ -164,27 +188,45 @@ class ParquetReader final : public FileReader {
     }
   }
 
-  bool NextBatch() {
-    rows_before_ += length_;
-    Rows batch = Decode();
-    while (batch != nullptr && batch->num_rows() == 0) batch = Decode();
-    next_ = 0;
-    length_ = batch == nullptr ? 0 : batch->num_rows();
-    if (batch == nullptr) return false;
-    arrays_.clear();
-    columns_.clear();
+  // None at the end of the file.
+  std::deque<Batch> DecodeSome() {
+    std::deque<Batch> some;
     arrow::compute::ExecContext context(Pool());
-    int64_t bytes = 0;
-    for (int i = 0; i < std::ssize(types_); ++i) {
-      std::shared_ptr<arrow::Array> array = batch->column(i);
-      file_.Check(array->Validate());
-      if (!array->type()->Equals(types_[i]))
-        array = file_.Take(
-            arrow::compute::Cast(*array, types_[i], arrow::compute::CastOptions::Safe(), &context));
-      bytes += arrow::util::TotalBufferSize(*array);
-      columns_.emplace_back(*arrays_.emplace_back(std::move(array))->data());
+    for (int64_t total = 0; total < kBytesPerErrand;) {
+      const Rows rows = Decode();
+      if (rows == nullptr) break;
+      if (rows->num_rows() == 0) continue;
+      Batch& batch = some.emplace_back(rows->num_rows());
+      int64_t bytes = 0;
+      for (int i = 0; i < std::ssize(types_); ++i) {
+        std::shared_ptr<arrow::Array> array = rows->column(i);
+        file_.Check(array->Validate());
+        if (!array->type()->Equals(types_[i])) {
+          array = file_.Take(arrow::compute::Cast(*array, types_[i],
+                                                  arrow::compute::CastOptions::Safe(), &context));
+        }
+        bytes += arrow::util::TotalBufferSize(*array);
+        batch.arrays.push_back(std::move(array));
+      }
+      reader_->set_batch_size(std::min(most_rows_, BatchRows(bytes, batch.length)));
+      total += bytes + batch.length;
     }
-    reader_->set_batch_size(std::min(most_rows_, BatchRows(bytes, length_)));
+    return some;
+  }
+
+  bool NextBatch() {
+    rows_before_ += std::exchange(length_, 0);
+    next_ = 0;
+    if (!decoded_.empty()) decoded_.pop_front();
+    if (decoded_.empty()) {
+      decoded_ = decoding_ ? decoding_->Take() : DecodeSome();
+      decoding_.reset();
+      if (decoded_.empty()) return false;
+      decoding_ = std::make_unique<Decoding>(sink_.workers(), [this] { return DecodeSome(); });
+    }
+    length_ = decoded_.front().length;
+    columns_.clear();
+    for (const auto& array : decoded_.front().arrays) columns_.emplace_back(*array->data());
     return true;
   }
 
@@ -240,11 +282,12 @@ class ParquetReader final : public FileReader {
   std::unique_ptr<arrow::RecordBatchReader> batches_;
   ArrowPlan row_;
   std::vector<DataType> types_;
-  arrow::ArrayVector arrays_;
+  std::deque<Batch> decoded_;  // The first is in hand.
   std::vector<arrow::ArraySpan> columns_;
   int64_t rows_before_ = 0;
   int64_t next_ = 0;
   int64_t length_ = 0;
+  std::unique_ptr<Decoding> decoding_;  // Last, because it uses the others.
 };
 
 // BigQuery's schema follows the file's tree of groups, unless told to see through lists and maps.

@@ -1,5 +1,7 @@
 #include "server/bigquery/load/row_sink.h"
 
+#include <algorithm>
+
 #include "server/bigquery/tables/scan.h"
 #include "server/sql/error.h"
 
@@ -11,17 +13,30 @@ constexpr size_t kMostProblems = 100;
 }  // namespace
 
 RowSink::RowSink(const Options& options, std::shared_ptr<const TableDefinition> shape,
-                 size_t file_columns, absl::Time now, Tally& tally)
+                 size_t file_columns, absl::Time now, Tally& tally, WorkerPool* workers)
     : options_(options),
       batch_(std::move(shape)),
       file_columns_(file_columns),
-      most_rows_(RunRows(Width(batch_.table().fields))),
+      width_(Width(batch_.table().fields)),
+      most_rows_(RunRows(width_)),
       now_(now),
-      tally_(tally) {
+      tally_(tally),
+      workers_(workers) {
   for (Column& column : batch_.root().children()) {
     if (column.field().default_value != nullptr) defaulted_.push_back(&column);
   }
   batch_.Start(now_);
+}
+
+RowSink::RowSink(const RowSink& model, Tally& tally)
+    : RowSink(model.options_, model.batch_.shared_table(), model.file_columns_, model.now_, tally,
+              nullptr) {
+  for (const auto& [column, text] : model.constants_)
+    constants_.emplace_back(batch_.root().FindChild(column->field().name), text);
+}
+
+int64_t RowSink::room() const {
+  return std::min(most_rows_ - batch_.size(), (kMostCells - batch_.cells()) / (width_ + 1) + 1);
 }
 
 void RowSink::SetConstants(
@@ -39,6 +54,15 @@ absl::Status RowSink::Complete(int64_t slot) {
   return absl::OkStatus();
 }
 
+bool RowSink::AddColumns(int64_t count, absl::FunctionRef<bool(int64_t)> fill) {
+  return defaulted_.empty() && batch_.AddColumns(count, [&](int64_t first) {
+    bool filled = fill(first);
+    for (int64_t slot = first; filled && !constants_.empty() && slot < first + count; ++slot)
+      filled = Complete(slot).ok();
+    return filled;
+  });
+}
+
 void RowSink::Reject(const File& file, std::string_view problem) {
   if (tally_.problems.size() < kMostProblems)
     tally_.problems.push_back({file.uri, file.Describe(problem)});
@@ -52,7 +76,7 @@ void RowSink::Reject(const File& file, std::string_view problem) {
 
 NewRows RowSink::Take() {
   NewRows rows = batch_.Finish();
-  tally_.rows += rows.count;
+  Count(rows);
   batch_.Start(now_);
   return rows;
 }

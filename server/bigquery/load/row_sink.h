@@ -11,6 +11,10 @@
 #include "server/bigquery/rows/row_batch.h"
 #include "server/common/status.h"
 
+namespace sluice {
+class WorkerPool;
+}
+
 namespace sluice::bigquery::load {
 
 // What became of the rows so far.
@@ -30,13 +34,20 @@ class RowSink {
  public:
   // The files' own columns are the first `file_columns` of `shape`. Others take their defaults.
   RowSink(const Options& options, std::shared_ptr<const TableDefinition> shape, size_t file_columns,
-          absl::Time now, Tally& tally);
+          absl::Time now, Tally& tally, WorkerPool* workers);
+  // An empty sink for more rows of the file that `model` is taking.
+  RowSink(const RowSink& model, Tally& tally);
 
   const Options& options() const { return options_; }
+  // What a reader may give errands to. May be null.
+  WorkerPool* workers() const { return workers_; }
   RowBatch& batch() { return batch_; }
   std::span<Column> file_columns() { return {batch_.root().children().data(), file_columns_}; }
   // Whether it has as many rows as a run should hold.
   bool full() const { return batch_.size() >= most_rows_ || batch_.cells() >= kMostCells; }
+
+  // About how many more rows will make it full.
+  int64_t room() const;
 
   // Gives every row from here on these values, in those of the columns that the shape has.
   void SetConstants(const std::vector<std::pair<std::string, std::optional<std::string>>>& values);
@@ -48,10 +59,14 @@ class RowSink {
       return constants_.empty() && defaulted_.empty() ? absl::OkStatus() : Complete(slot);
     });
   }
+  // As RowBatch::AddColumns.
+  bool AddColumns(int64_t count, absl::FunctionRef<bool(int64_t)> fill);
   // Notes a bad record, and throws if it is one too many.
   void Reject(const File& file, std::string_view problem);
 
   NewRows Take();
+  // Counts rows that another sink gave.
+  void Count(const NewRows& rows) { tally_.rows += rows.count; }
 
  private:
   static constexpr int64_t kMostCells = 512 << 10;
@@ -61,9 +76,11 @@ class RowSink {
   const Options& options_;
   RowBatch batch_;
   const size_t file_columns_;
+  const int64_t width_;
   const int64_t most_rows_;
   const absl::Time now_;
   Tally& tally_;
+  WorkerPool* const workers_;
   std::vector<std::pair<Column*, std::string>> constants_;
   std::vector<Column*> defaulted_;
 };

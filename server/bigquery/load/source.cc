@@ -71,7 +71,7 @@ int64_t Source::bytes() const {
 }
 
 SourceReader::SourceReader(const Source& source, const Fields& columns, absl::Time now,
-                           Tally& tally)
+                           Tally& tally, WorkerPool* workers)
     : source_(source) {
   absl::flat_hash_map<std::string, const Field*> unused;
   for (const Field& column : columns) unused[FoldCase(column.name)] = &column;
@@ -89,11 +89,13 @@ SourceReader::SourceReader(const Source& source, const Fields& columns, absl::Ti
                         column.name == kFileNameColumn || source.options.self_describing();
     if (needed && unused.contains(FoldCase(column.name))) shape->fields.push_back(column);
   }
-  sink_ = std::make_unique<RowSink>(source.options, std::move(shape), file_columns, now, tally);
+  sink_ = std::make_unique<RowSink>(source.options, std::move(shape), file_columns, now, tally,
+                                    workers);
 }
 
 std::optional<NewRows> SourceReader::Next() {
   if (reader_ == nullptr && !OpenNextFile()) return std::nullopt;
+  if (std::optional<NewRows> rows = reader_->TakeReadAhead()) return rows;
   while (!reader_->Read() && OpenNextFile()) continue;
   return sink_->Take();
 }

@@ -32,8 +32,10 @@ struct Source {
 class SourceReader {
  public:
   // Of `columns`, those that the source lacks take their defaults. Those of the source's fields
-  // that `columns` lacks are unknown values.
-  SourceReader(const Source& source, const Fields& columns, absl::Time now, Tally& tally);
+  // that `columns` lacks are unknown values. With `workers`, a large file is read on several
+  // threads.
+  SourceReader(const Source& source, const Fields& columns, absl::Time now, Tally& tally,
+               WorkerPool* workers = nullptr);
 
   // About a run's worth of rows, perhaps none. Nothing after the last.
   std::optional<NewRows> Next();

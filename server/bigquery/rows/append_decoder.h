@@ -71,6 +71,11 @@ class AppendDecoder {
     return status.ok() || NoteError(std::move(status));
   }
 
+  // Tries to add `count` rows at once. If it fails, the caller goes on to AddRow.
+  bool AddColumns(int64_t count, absl::FunctionRef<bool(int64_t)> fill) {
+    return count > 0 && defaulted_.empty() && batch_.AddColumns(count, fill);
+  }
+
   Column& root() { return batch_.root(); }
 
  private:

@@ -107,7 +107,11 @@ class ArrowDecoder final : public AppendDecoder {
     }
 
     const std::vector<arrow::ArraySpan> columns = Spans(*batch);
-    for (int64_t i = 0, count = (*batch)->num_rows(); i < count; ++i) {
+    const int64_t count = (*batch)->num_rows();
+    if (AddColumns(count,
+                   [&](int64_t slot) { return PutArrowColumns(row_, columns, 0, count, slot); }))
+      return absl::OkStatus();
+    for (int64_t i = 0; i < count; ++i) {
       if (!AddRow([&](int64_t slot) { return PutArrowFields(row_, columns, i, slot); })) break;
     }
     return absl::OkStatus();

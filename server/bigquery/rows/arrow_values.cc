@@ -108,6 +108,33 @@ absl::Status PutValue(const ArrowPlan& plan, const arrow::ArraySpan& array, int6
   }
 }
 
+// Whether the array's values are stored as they are.
+bool IsVerbatim(const ArrowPlan& plan) {
+  const Type type = plan.column->field().type;
+  switch (plan.type) {
+    case arrow::Type::BOOL:
+      return type == Type::kBool;
+    case arrow::Type::INT64:
+      return type == Type::kInt64;
+    case arrow::Type::DOUBLE:
+      return type == Type::kFloat64;
+    case arrow::Type::DATE32:
+      return type == Type::kDate;
+    case arrow::Type::STRING:
+    case arrow::Type::BINARY:
+      return type == Type::kString || type == Type::kBytes;
+    case arrow::Type::TIME64:
+    case arrow::Type::TIMESTAMP:
+      return plan.picos_per_tick == kPicosPerMicro;
+    default:
+      return false;
+  }
+}
+
+bool IsAligned(const arrow::ArraySpan& array) {
+  return reinterpret_cast<uintptr_t>(array.buffers[1].data) % sizeof(int64_t) == 0;
+}
+
 }  // namespace
 
 ArrowPlan ArrowPlan::Of(const arrow::DataType& type, Column& column) {
@@ -130,6 +157,23 @@ ArrowPlan ArrowPlan::Of(const arrow::DataType& type, Column& column) {
       RETURN_IF_ERROR(PutValue(plan.children[i], arrays[i], index, slot));
   }
   return absl::OkStatus();
+}
+
+bool PutArrowColumns(const ArrowPlan& plan, const std::vector<arrow::ArraySpan>& arrays,
+                     int64_t index, int64_t count, int64_t slot) {
+  for (size_t i = 0; i < plan.children.size(); ++i) {
+    const ArrowPlan& child = plan.children[i];
+    const arrow::ArraySpan& array = arrays[i];
+    if (IsVerbatim(child) && child.column->takes_arrays() && IsAligned(array)) {
+      if (!child.column->PutArray(slot, array, index, count)) return false;
+      continue;
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      if (!IsNullAt(array, index + row) && !PutValue(child, array, index + row, slot + row).ok())
+        return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace sluice::bigquery

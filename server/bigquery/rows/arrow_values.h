@@ -30,5 +30,8 @@ struct ArrowPlan {
 // Puts the values at `index` of `arrays`, one for each child of the plan, at `slot`.
 absl::Status PutArrowFields(const ArrowPlan& plan, const std::vector<arrow::ArraySpan>& arrays,
                             int64_t index, int64_t slot);
+// The same for `count` rows from `index` on, a column at a time, for RowBatch::AddColumns.
+bool PutArrowColumns(const ArrowPlan& plan, const std::vector<arrow::ArraySpan>& arrays,
+                     int64_t index, int64_t count, int64_t slot);
 
 }  // namespace sluice::bigquery

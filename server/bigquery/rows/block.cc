@@ -8,6 +8,7 @@
 #include <arrow/array/util.h>
 #include <arrow/buffer.h>
 #include <arrow/type.h>
+#include <arrow/util/bitmap_ops.h>
 
 #include "server/bigquery/rows/arrow_util.h"
 #include "server/common/status.h"
@@ -65,42 +66,77 @@ std::shared_ptr<arrow::DataType> ElementType(const Field& field) {
   }
 }
 
-int64_t Append(std::string& block, const Field& field, bool is_array,
-               const arrow::ArraySpan& array) {
-  const auto length = static_cast<uint32_t>(array.length);
-  const auto nulls =
-      static_cast<uint32_t>(array.null_count >= 0 ? array.null_count : array.GetNullCount());
-  if (nulls == length) return 0;
+uint32_t CountNulls(const arrow::ArraySpan& array, int64_t begin, int64_t length) {
+  // An array of nothing but NULLs may have no buffers.
+  if (array.null_count == array.length) return length;
+  if (array.null_count == 0 || array.buffers[0].data == nullptr) return 0;
+  return length -
+         arrow::internal::CountSetBits(array.buffers[0].data, array.offset + begin, length);
+}
 
-  Header header{field.id, 0, length, nulls, {nulls > 0 ? (length + 7) / 8 : 0, 0, 0}, 0};
-  int64_t billed_each = 0;
-  if (is_array || IsString(field)) {
-    header.buffer_sizes[1] = (length + 1) * sizeof(int32_t);
-    if (!is_array) header.buffer_sizes[2] = ValueAt<int32_t>(array, length);
-    billed_each = is_array ? 0 : 2;
-  } else if (field.type == Type::kBool) {
-    header.buffer_sizes[1] = (length + 7) / 8;
-    billed_each = 1;
-  } else if (!field.nested()) {
-    header.buffer_sizes[1] = length * ValueBytes(field.type);
-    billed_each = std::max(ValueBytes(field.type), 8);
+// Each of these returns the size of the part, less its padding.
+uint32_t AppendBytes(std::string& block, const uint8_t* bytes, size_t size) {
+  if (size > 0) block.append(reinterpret_cast<const char*>(bytes), size);
+  block.append(Padded(size) - size, '\0');
+  return size;
+}
+
+uint32_t AppendBits(std::string& block, const uint8_t* bits, int64_t first, int64_t count) {
+  const size_t start = block.size();
+  const size_t size = (count + 7) / 8;
+  block.append(Padded(size), '\0');
+  arrow::internal::CopyBitmap(bits, first, count, reinterpret_cast<uint8_t*>(&block[start]), 0);
+  return size;
+}
+
+// They are stored as if the first were 0.
+uint32_t AppendOffsets(std::string& block, const arrow::ArraySpan& array, int64_t begin,
+                       int64_t count) {
+  const size_t start = block.size();
+  const uint32_t size =
+      AppendBytes(block, array.buffers[1].data + (array.offset + begin) * sizeof(int32_t),
+                  count * sizeof(int32_t));
+  const auto first = ValueAt<int32_t>(array, begin);
+  for (int64_t i = 0; first != 0 && i < count; ++i) {
+    const int32_t offset = ValueAt<int32_t>(array, begin + i) - first;
+    std::memcpy(&block[start + i * sizeof(offset)], &offset, sizeof(offset));
   }
-  int64_t billed = billed_each * (length - nulls) + header.buffer_sizes[2];
+  return size;
+}
 
+int64_t Append(std::string& block, const Field& field, bool is_array, const arrow::ArraySpan& array,
+               int64_t begin, int64_t length) {
+  const uint32_t nulls = CountNulls(array, begin, length);
+  if (nulls == length) return 0;
+  const int64_t first = array.offset + begin;
+  const int64_t values = length - nulls;
+
+  Header header{field.id, 0, static_cast<uint32_t>(length), nulls, {}, 0};
+  auto& [validity_size, values_size, bytes_size] = header.buffer_sizes;
   const size_t start = block.size();
   block.append(sizeof(header), '\0');
-  for (size_t i = 0; i < 3; ++i) {
-    const size_t size = header.buffer_sizes[i];
-    if (size == 0) continue;
-    block.append(reinterpret_cast<const char*>(array.buffers[i].data), size);
-    block.append(Padded(size) - size, '\0');
-  }
-  if (is_array) {
-    billed += Append(block, field, false, array.child_data.front());
-  } else {
-    for (size_t i = 0; i < field.fields.size(); ++i) {
-      billed += AppendColumn(block, field.fields[i], array.child_data[i]);
+  if (nulls > 0) validity_size = AppendBits(block, array.buffers[0].data, first, length);
+  int64_t billed = 0;
+  if (is_array || IsString(field)) {
+    values_size = AppendOffsets(block, array, begin, length + 1);
+    const auto from = ValueAt<int32_t>(array, begin);
+    const int64_t count = ValueAt<int32_t>(array, begin + length) - from;
+    if (is_array) {
+      billed = Append(block, field, false, array.child_data.front(), from, count);
+    } else {
+      bytes_size = AppendBytes(block, array.buffers[2].data + from, count);
+      billed = 2 * values + count;
     }
+  } else if (field.nested()) {
+    for (size_t i = 0; i < field.fields.size(); ++i)
+      billed += AppendColumn(block, field.fields[i], array.child_data[i], first, length);
+  } else if (field.type == Type::kBool) {
+    values_size = AppendBits(block, array.buffers[1].data, first, length);
+    billed = values;
+  } else {
+    const int64_t each = ValueBytes(field.type);
+    values_size = AppendBytes(block, array.buffers[1].data + first * each, length * each);
+    billed = std::max<int64_t>(each, 8) * values;
   }
   header.size = block.size() - start;
   std::memcpy(&block[start], &header, sizeof(header));
@@ -223,8 +259,17 @@ std::shared_ptr<arrow::Schema> ArrowSchema(const Fields& fields) {
   return arrow::schema(std::move(columns));
 }
 
-int64_t AppendColumn(std::string& block, const Field& field, const arrow::ArraySpan& array) {
-  return Append(block, field, field.repeated(), array);
+int64_t AppendColumn(std::string& block, const Field& field, const arrow::ArraySpan& array,
+                     int64_t begin, int64_t length) {
+  return Append(block, field, field.repeated(), array, begin, length);
+}
+
+std::pair<uint32_t, std::string_view> TakeColumn(std::string_view& block) {
+  Header header{};
+  std::memcpy(&header, block.data(), sizeof(header));
+  const std::string_view column = block.substr(0, header.size);
+  block.remove_prefix(header.size);
+  return {header.id, column};
 }
 
 absl::StatusOr<arrow::ArrayDataVector> ReadColumns(

@@ -4,6 +4,8 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -26,8 +28,12 @@ int ValueBytes(Type type);
 std::shared_ptr<arrow::DataType> ArrowType(const Field& field);
 std::shared_ptr<arrow::Schema> ArrowSchema(const Fields& fields);
 
-// Adds an array that is not a slice to `block`. Returns its size as BigQuery would bill it.
-int64_t AppendColumn(std::string& block, const Field& field, const arrow::ArraySpan& array);
+// Adds `length` values of an array, from `begin` on, to `block`. Returns their size as BigQuery
+// would bill it.
+int64_t AppendColumn(std::string& block, const Field& field, const arrow::ArraySpan& array,
+                     int64_t begin, int64_t length);
+// Removes the first column from a block that AppendColumn made. Returns its id, and it as a block.
+std::pair<uint32_t, std::string_view> TakeColumn(std::string_view& block);
 
 // The `length` values of each of `fields`, from whichever of `blocks` has them.
 absl::StatusOr<arrow::ArrayDataVector> ReadColumns(

@@ -7,9 +7,11 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <arrow/array/data.h>
+#include <arrow/util/bit_run_reader.h>
 #include <arrow/util/bit_util.h>
 
 #include "server/bigquery/limits.h"
+#include "server/bigquery/rows/arrow_util.h"
 #include "server/bigquery/rows/block.h"
 #include "server/common/status.h"
 #include "server/values/documents.h"
@@ -26,6 +28,19 @@ template <typename Container>
 arrow::BufferSpan View(Container& values) {
   return {reinterpret_cast<uint8_t*>(values.data()),
           static_cast<int64_t>(values.size() * sizeof(values[0]))};
+}
+
+template <typename Value>
+void AppendValues(std::vector<Value>& values, const arrow::ArraySpan& array, int64_t begin,
+                  int64_t count) {
+  const Value* const first = array.GetValues<Value>(1) + begin;
+  values.insert(values.end(), first, first + count);
+}
+
+template <typename Value>
+bool AreWithin(const std::vector<Value>& values, int64_t from, int64_t lowest, int64_t highest) {
+  return std::all_of(values.begin() + from, values.end(),
+                     [=](Value value) { return value >= lowest && value <= highest; });
 }
 
 }  // namespace
@@ -96,6 +111,76 @@ absl::Status Column::CloseRecord(int64_t slot) const {
     return Invalid("Range start element must be smaller than range end element");
   }
   return absl::OkStatus();
+}
+
+bool Column::IsComplete(int64_t length) const {
+  return std::ranges::all_of(required_, [&](const Column* child) {
+    return child->length_ == length && child->null_runs_.empty();
+  });
+}
+
+bool Column::takes_arrays() const {
+  if (layout_ == Layout::kStrings)
+    return (type_ == Type::kString || type_ == Type::kBytes) && field_->max_length == 0;
+  return layout_ == Layout::kInts || (layout_ == Layout::kWords && words_per_slot_ == 1);
+}
+
+bool Column::PutArray(int64_t slot, const arrow::ArraySpan& array, int64_t begin, int64_t count) {
+  Truncate(slot);
+  if (length_ < slot) Pad(slot);
+  if (layout_ == Layout::kWords) {
+    AppendValues(words_, array, begin, count);
+  } else if (type_ == Type::kDate) {
+    AppendValues(ints_, array, begin, count);
+  } else if (type_ == Type::kBool) {
+    ints_.resize(slot + count);
+    for (int64_t i = 0; i < count; ++i) ints_[slot + i] = TruthAt(array, begin + i) ? 1 : 0;
+  } else if (!AppendStrings(array, begin, count)) {
+    return false;
+  }
+  length_ = slot + count;
+
+  if (array.MayHaveNulls()) {
+    arrow::internal::BitRunReader runs(array.buffers[0].data, array.offset + begin, count);
+    for (int64_t at = slot; at < length_;) {
+      const arrow::internal::BitRun run = runs.NextRun();
+      if (!run.set && !MakeNull(at, at + run.length)) return false;
+      at += run.length;
+    }
+  }
+  if (type_ == Type::kDate) return AreWithin(ints_, slot, lowest_, highest_);
+  return layout_ != Layout::kWords || type_ == Type::kInt64 || type_ == Type::kFloat64 ||
+         AreWithin(words_, slot, lowest_, highest_);
+}
+
+bool Column::AppendStrings(const arrow::ArraySpan& array, int64_t begin, int64_t count) {
+  const auto* const offsets = array.GetValues<int32_t>(1) + begin;
+  const std::string_view bytes(reinterpret_cast<const char*>(array.buffers[2].data) + offsets[0],
+                               offsets[count] - offsets[0]);
+  if (!Charge(std::ssize(bytes) / 16).ok()) return false;
+  if (type_ == Type::kString) {
+    // Each string is valid if all are together, and none starts in the middle of a character.
+    const auto splits_character = [&](int32_t offset) {
+      return offset != offsets[count] && (bytes[offset - offsets[0]] & 0xc0) == 0x80;
+    };
+    if (!utf8_range::IsStructurallyValid(bytes) ||
+        std::any_of(offsets, offsets + count, splits_character)) {
+      return false;
+    }
+  }
+  const int32_t shift = ints_.back() - offsets[0];
+  ints_.resize(ints_.size() + count);
+  std::transform(offsets + 1, offsets + 1 + count, ints_.end() - count,
+                 [shift](int32_t offset) { return offset + shift; });
+  bytes_.append(bytes);
+  return true;
+}
+
+bool Column::MakeNull(int64_t begin, int64_t end) {
+  null_runs_.emplace_back(begin, end);
+  if (layout_ == Layout::kWords) std::fill(words_.begin() + begin, words_.begin() + end, 0);
+  if (layout_ == Layout::kInts) std::fill(ints_.begin() + begin, ints_.begin() + end, 0);
+  return layout_ != Layout::kStrings || ints_[begin] == ints_[end];
 }
 
 absl::Status Column::ConvertInteger(int64_t slot, int64_t value) {

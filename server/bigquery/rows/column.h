@@ -63,6 +63,8 @@ class Column {
   Column* FindChild(std::string_view name);
   absl::Status OpenRecord(int64_t slot);
   absl::Status CloseRecord(int64_t slot) const;
+  // Whether every required child has a value in each of the first `length` slots.
+  bool IsComplete(int64_t length) const;
 
   // An integer is also a truth value, a day, a packed civil time or a timestamp's microseconds.
   absl::Status PutInteger(int64_t slot, int64_t value) {
@@ -94,6 +96,11 @@ class Column {
   }
   absl::Status PutInstant(int64_t slot, Picos time);
   absl::Status PutInterval(int64_t slot, const Interval& interval);
+  // Whether arrays of the column's own Arrow type can go through PutArray.
+  bool takes_arrays() const;
+  // Puts `count` values of such an array, from `begin` on, at the slots from `slot` on. False if
+  // one of them may be bad; those slots must then be truncated.
+  bool PutArray(int64_t slot, const arrow::ArraySpan& array, int64_t begin, int64_t count);
 
   // Narrows a DATE, DATETIME or TIMESTAMP column to the days that may be streamed to its table.
   void LimitDays(int64_t first, int64_t last);
@@ -132,6 +139,9 @@ class Column {
   }
   void PutWords(int64_t slot, const void* words);
   void Pad(int64_t length);
+  bool AppendStrings(const arrow::ArraySpan& array, int64_t begin, int64_t count);
+  // For slots that have been filled. False if they hold bytes.
+  bool MakeNull(int64_t begin, int64_t end);
 
   absl::Status ConvertInteger(int64_t slot, int64_t value);
   absl::Status ConvertDouble(int64_t slot, double value);

@@ -19,16 +19,19 @@ namespace {
 // The on-demand parser is the one that leaves a number's digits alone, which decimals need.
 namespace json = simdjson::ondemand;
 
-absl::Status Checked(simdjson::error_code error) {
-  if (error == simdjson::SUCCESS) return absl::OkStatus();
+[[gnu::cold, gnu::noinline]] absl::Status InvalidJson(simdjson::error_code error) {
   return InvalidArgument("Invalid JSON: ", simdjson::error_message(error));
 }
 
-template <typename Value>
-absl::StatusOr<Value> Checked(simdjson::simdjson_result<Value> result) {
-  Value value;
-  RETURN_IF_ERROR(Checked(std::move(result).get(value)));
-  return value;
+[[gnu::always_inline]] inline absl::Status Checked(simdjson::error_code error) {
+  return error == simdjson::SUCCESS ? absl::OkStatus() : InvalidJson(error);
+}
+
+// Keys are short, and a call of memchr costs more than it saves.
+bool HasEscape(std::string_view key) {
+  bool found = false;
+  for (const char c : key) found |= c == '\\';
+  return found;
 }
 
 // Calls `visit(key, value)` for each member of an object.
@@ -39,7 +42,8 @@ absl::Status ForEachMember(json::value value, Visit visit) {
   for (auto member : object) {
     std::string_view key;
     json::value inner;
-    RETURN_IF_ERROR(Checked(member.unescaped_key().get(key)));
+    RETURN_IF_ERROR(Checked(member.escaped_key().get(key)));
+    if (HasEscape(key)) RETURN_IF_ERROR(Checked(member.unescaped_key().get(key)));
     RETURN_IF_ERROR(Checked(member.value().get(inner)));
     RETURN_IF_ERROR(visit(key, inner));
   }
@@ -76,7 +80,7 @@ absl::Status ForEachTopMember(json::parser& parser, std::string_view text,
   return Checked(document.at_end() ? simdjson::SUCCESS : simdjson::TRAILING_CONTENT);
 }
 
-bool IsNull(json::value& value) {
+[[gnu::always_inline]] inline bool IsNull(json::value& value) {
   bool null = false;
   json::json_type type{};
   return value.type().get(type) == simdjson::SUCCESS && type == json::json_type::null &&
@@ -133,7 +137,7 @@ class JsonDecoder::Walker {
     for (auto& [column, unmentioned] : unmentioned_) unmentioned = true;
     ChildFinder columns(batch_.root());
     RETURN_IF_ERROR(
-        ForEachTopMember(parser_, object, padded_, [&](std::string_view key, json::value value) {
+        ForEachTopMember(parser_, object, padded_, [&](std::string_view key, json::value& value) {
           Column* column = columns.Find(key);
           if (column == nullptr && dialect_ == Dialect::kSubscription)
             column = batch_.FindColumn(key);
@@ -149,7 +153,7 @@ class JsonDecoder::Walker {
 
  private:
   absl::Status PutMember(const Column& record, std::string_view key, Column* column,
-                         json::value value, int64_t slot) {
+                         json::value& value, int64_t slot) {
     if (column != nullptr) return IsNull(value) ? absl::OkStatus() : Put(*column, value, slot);
     if (ignore_unknown_fields_) return CheckSyntax(value);
     const std::string path =
@@ -157,8 +161,9 @@ class JsonDecoder::Walker {
     return AtColumn(InvalidArgument("no such field: ", path, "."), path);
   }
 
-  absl::Status Put(Column& column, json::value value, int64_t slot) {
-    ASSIGN_OR_RETURN(const json::json_type type, Checked(value.type()));
+  absl::Status Put(Column& column, json::value& value, int64_t slot) {
+    json::json_type type{};
+    RETURN_IF_ERROR(Checked(value.type().get(type)));
     if (dialect_ == Dialect::kLoad && !column.is_array() &&
         (column.field().type == Type::kJson ||
          (column.field().type == Type::kGeography && type == json::json_type::object))) {
@@ -187,7 +192,7 @@ class JsonDecoder::Walker {
       if (!column.field().nested()) return Misplaced(column, "This field: ", " is not a record.");
       RETURN_IF_ERROR(column.OpenRecord(slot));
       ChildFinder fields(column);
-      RETURN_IF_ERROR(ForEachMember(value, [&](std::string_view key, json::value inner) {
+      RETURN_IF_ERROR(ForEachMember(value, [&](std::string_view key, json::value& inner) {
         return PutMember(column, key, fields.Find(key), inner, slot);
       }));
       return column.CloseRecord(slot);

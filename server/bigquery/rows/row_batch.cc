@@ -76,6 +76,19 @@ void RowBatch::Start(absl::Time now) {
   }
 }
 
+bool RowBatch::AddColumns(int64_t count, absl::FunctionRef<bool(int64_t)> fill) {
+  const int64_t cells_before = cells_;
+  bool added = true;
+  for (int64_t row = 0; row < count && added; ++row) added = root_.OpenRecord(size_ + row).ok();
+  if (added && fill(size_) && root_.IsComplete(size_ + count)) {
+    size_ += count;
+    return true;
+  }
+  Truncate(size_);
+  cells_ = cells_before;
+  return false;
+}
+
 absl::Status RowBatch::CloseRow() {
   if (!change_type_.Has(size_) && !sequence_number_.Has(size_)) return root_.CloseRecord(size_);
 
@@ -160,7 +173,8 @@ NewRows RowBatch::Finish() {
   // Requests tend to be alike, so this mostly saves the copies of growing.
   rows.block.reserve(last_block_size_ + last_block_size_ / 8 + 64);
   for (size_t i = 0; i < table_->fields.size(); ++i) {
-    AppendColumn(rows.block, table_->fields[i], finished_->child_data[i]);
+    rows.billed_bytes +=
+        AppendColumn(rows.block, table_->fields[i], finished_->child_data[i], 0, size_);
   }
   last_block_size_ = rows.block.size();
   if (!changes_.empty()) changes_.resize(size_);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
@@ -29,6 +30,7 @@ struct NewRows {
   std::string block;
   std::vector<Change> changes;  // One for each row, or none if all are plain inserts.
   bool by_insert_all = false;
+  int64_t billed_bytes = 0;
 };
 
 struct RowError {
@@ -47,6 +49,7 @@ class RowBatch {
   ~RowBatch();
 
   const TableDefinition& table() const { return *table_; }
+  const std::shared_ptr<const TableDefinition>& shared_table() const { return table_; }
   Column& root() { return root_; }
   // A top-level column, or a pseudocolumn of a table with a primary key. Null if there is none.
   Column* FindColumn(std::string_view name);
@@ -69,6 +72,10 @@ class RowBatch {
     status.ok() ? static_cast<void>(++size_) : Truncate(size_);
     return status;
   }
+
+  // Adds `count` plain rows that `fill` puts column by column, from the slot that it is given on.
+  // If it returns false or a row is bad, nothing is added, and adding them singly shows why.
+  bool AddColumns(int64_t count, absl::FunctionRef<bool(int64_t)> fill);
 
   void DropLast() { Truncate(--size_); }
 

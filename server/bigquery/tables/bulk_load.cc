@@ -1,27 +1,12 @@
 #include "server/bigquery/tables/bulk_load.h"
 
-#include <numeric>
-
-#include <arrow/buffer.h>
-#include <arrow/type.h>
-
 #include "server/bigquery/errors.h"
-#include "server/bigquery/rows/arrow_util.h"
 #include "server/bigquery/tables/changes.h"
 #include "server/bigquery/tables/maintenance.h"
 #include "server/bigquery/tables/run_writer.h"
-#include "server/common/log.h"
 #include "server/common/status.h"
 
 namespace sluice::bigquery {
-namespace {
-
-void StageErasure(uint64_t table_id, uint64_t run_id, storage::Batch& batch) {
-  batch.Delete(keys::LoadingRuns().Number(table_id).Number(run_id));
-  batch.DeleteRange(keys::Segments(table_id).Number(run_id).All());
-}
-
-}  // namespace
 
 BulkLoad::BulkLoad(std::shared_ptr<Table> table, std::shared_ptr<const TableDefinition> definition,
                    std::optional<Partition> partition)
@@ -29,46 +14,32 @@ BulkLoad::BulkLoad(std::shared_ptr<Table> table, std::shared_ptr<const TableDefi
       schema_version_(definition->schema_version),
       view_{.table_id = table_->id(), .definition = std::move(definition)},
       partition_(partition),
-      started_(table_->environment().runtime.clock.Now()) {}
-
-BulkLoad::~BulkLoad() {
-  if (storing_.valid()) storing_.wait();
-  storage::Batch batch;
-  for (const uint64_t id : uncommitted_ids_) StageErasure(view_.table_id, id, batch);
-  if (const absl::Status erased = table_->environment().store.Write(batch); !erased.ok())
-    log::Error(erased.message());
-}
+      started_(table_->environment().runtime.clock.Now()),
+      segments_(table_->environment().store) {}
 
 absl::Status BulkLoad::Add(NewRows rows) {
-  if (storing_.valid()) RETURN_IF_ERROR(storing_.get());
-  if (rows.count > 0)
-    storing_ = std::async(std::launch::async, &BulkLoad::Store, this, std::move(rows));
-  return absl::OkStatus();
+  absl::Status earlier = storing_ ? storing_->Take() : absl::OkStatus();
+  storing_.reset();
+  if (earlier.ok() && rows.count > 0) {
+    storing_.emplace(&table_->environment().runtime.workers,
+                     [this, rows = std::move(rows)]() mutable { return Store(std::move(rows)); });
+  }
+  return earlier;
 }
 
 absl::Status BulkLoad::Store(NewRows rows) {
-  const TableDefinition& table = *view_.definition;
   if (table_->closed()) return absl::AbortedError("The table was replaced or deleted.");
-  const auto schema = ArrowSchema(table.fields);
-  const auto block = arrow::Buffer::FromString(std::move(rows.block));
-  ASSIGN_OR_RETURN(auto columns,
-                   ReadColumns({&block, 1}, table.fields, schema->fields(), rows.count));
-  std::vector<Chunk> chunks(1);
-  Chunk& chunk = chunks.front();
-  chunk.rows = arrow::RecordBatch::Make(schema, rows.count, std::move(columns));
-  chunk.ordinals.resize(rows.count);
-  std::iota(chunk.ordinals.begin(), chunk.ordinals.end(), 0);
-  chunk.visible_times.resize(rows.count, absl::ToUnixMicros(started_));
-  chunk.partitions.resize(rows.count,
-                          partition_ && !table.partitioning.column ? *partition_ : kUnpartitioned);
-
-  storage::Store& store = table_->environment().store;
+  storage::Store& store = segments_.store();
   ASSIGN_OR_RETURN(const uint64_t id, store.NewId());
-  uncommitted_ids_.push_back(id);
-  RETURN_IF_ERROR(store.Put(keys::LoadingRuns().Number(view_.table_id).Number(id), ""));
+  RETURN_IF_ERROR(segments_.Claim(keys::Segments(view_.table_id).Number(id).All()));
+  const int64_t count = rows.count;
+  Partition partition = partition_.value_or(kUnpartitioned);
+  if (partition == kUnpartitioned)
+    partition = view_.definition->partitioning.PartitionOf(absl::ToUnixMicros(started_));
   // A row outside the decorator's partition is an error even if its own has expired.
   const absl::Time now = partition_ ? absl::InfinitePast() : started_;
-  ASSIGN_OR_RETURN(stored::Run run, WriteSegments(store, view_, id, std::move(chunks), now, true));
+  ASSIGN_OR_RETURN(stored::Run run,
+                   WriteLoadedSegments(store, view_, id, std::move(rows), partition, now));
   for (const stored::Run::Segment& segment : run.segments()) {
     if (partition_ && segment.partition() != *partition_) {
       return InvalidArgument(
@@ -81,7 +52,7 @@ absl::Status BulkLoad::Store(NewRows rows) {
                               absl::StrCat("Too many partitions produced by the job, allowed ",
                                            limits::kPartitionsPerJob, "."));
   }
-  run.set_end(rows.count);
+  run.set_end(count);
   if (run.segments_size() > 0) runs_.push_back(std::move(run));
   return absl::OkStatus();
 }
@@ -128,23 +99,10 @@ absl::Status BulkLoad::Commit(Disposition disposition, storage::Batch& batch) {
     run.set_end(transaction.next_ordinal());
     pending.Put(keys::Runs(view.table_id).Number(run.end()), run.SerializeAsString());
   }
-  for (const uint64_t id : uncommitted_ids_)
-    pending.Delete(keys::LoadingRuns().Number(view.table_id).Number(id));
+  segments_.StageCommit(pending);
   if (!partitions_.empty())
     transaction.RemindAt(view.definition->partitioning.ExpiryOf(*partitions_.begin()));
-  RETURN_IF_ERROR(transaction.Commit());
-  uncommitted_ids_.clear();
-  return absl::OkStatus();
-}
-
-absl::Status BulkLoad::SweepOrphans(storage::Store& store) {
-  storage::Batch batch;
-  RETURN_IF_ERROR(
-      store.ForEach(keys::LoadingRuns().All(), [&](std::string_view key, std::string_view) {
-        StageErasure(keys::Key::NumberAt(key, 0), keys::Key::NumberAt(key, 1), batch);
-        return absl::OkStatus();
-      }));
-  return store.Write(batch);
+  return transaction.Commit();
 }
 
 }  // namespace sluice::bigquery

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <future>
 #include <memory>
 #include <optional>
 #include <set>
@@ -11,11 +10,14 @@
 
 #include "server/bigquery/rows/row_batch.h"
 #include "server/bigquery/tables/table.h"
+#include "server/common/errand.h"
+#include "storage/bulk_writer.h"
 
 namespace sluice::bigquery {
 
 // Any number of rows on their way into a table, past its streaming buffer. They are stored as runs
-// that nothing refers to, and one small write then makes them all visible.
+// that nothing refers to, and one small write then makes them all visible. Without that write,
+// they are erased.
 class BulkLoad {
  public:
   enum class Disposition { kAppend, kReplace, kOnlyIfEmpty };
@@ -25,8 +27,6 @@ class BulkLoad {
   BulkLoad(std::shared_ptr<Table> table, std::shared_ptr<const TableDefinition> definition,
            std::optional<Partition> partition);
   BulkLoad(const BulkLoad&) = delete;
-  // Erases what was not committed.
-  ~BulkLoad();
 
   // Takes a run's worth of rows, and stores them while the caller makes the next.
   absl::Status Add(NewRows rows);
@@ -34,9 +34,6 @@ class BulkLoad {
   absl::StatusOr<int64_t> Finish();
   // Follows Finish, and writes `batch` too. ABORTED means that the table's schema has changed.
   absl::Status Commit(Disposition disposition, storage::Batch& batch);
-
-  // Erases the runs of loads that the death of the process cut short.
-  static absl::Status SweepOrphans(storage::Store& store);
 
  private:
   absl::Status Store(NewRows rows);
@@ -46,10 +43,10 @@ class BulkLoad {
   const View view_;
   const std::optional<Partition> partition_;
   const absl::Time started_;
-  std::vector<uint64_t> uncommitted_ids_;
+  storage::Provisional segments_;
   std::vector<stored::Run> runs_;  // Each begins at 0.
   std::set<Partition> partitions_;
-  std::future<absl::Status> storing_;
+  std::optional<Errand<absl::Status>> storing_;  // Last, because it uses the others.
 };
 
 }  // namespace sluice::bigquery

@@ -28,8 +28,6 @@ inline Key ReadSessions() { return Key::Meta("bs"); }
 inline Key Routines() { return Key::Meta("bf"); }
 // project "/" job_id -> the job's JSON
 inline Key Jobs() { return Key::Meta("bj"); }
-// table_id run_id -> nothing                    (a load is writing its segments)
-inline Key LoadingRuns() { return Key::Meta("bl"); }
 
 // -> google.iam.v1.Policy
 inline Key Policy(uint64_t table) { return Key::Meta("bI").Number(table); }

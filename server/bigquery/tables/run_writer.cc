@@ -1,8 +1,13 @@
 #include "server/bigquery/tables/run_writer.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include <arrow/buffer.h>
+#include <arrow/type.h>
 
 #include "server/bigquery/rows/arrow_util.h"
+#include "server/bigquery/rows/row_batch.h"
 #include "server/common/status.h"
 #include "server/values/civil.h"
 #include "storage/bulk_writer.h"
@@ -14,6 +19,7 @@ namespace {
 constexpr int64_t kSmallestSplitSegment = 128 << 10;
 
 absl::StatusOr<Chunk> Join(std::vector<Chunk> chunks) {
+  if (chunks.size() == 1) return std::move(chunks.front());
   Chunk all;
   std::vector<Rows> parts;
   for (Chunk& chunk : chunks) {
@@ -77,66 +83,87 @@ std::vector<SortedRow> Sort(const Fields& clustering, const Chunk& all, std::str
   return sorted;
 }
 
-class SegmentWriter {
+class RunWriter {
  public:
-  SegmentWriter(storage::Store& store, keys::Key run_prefix, const Fields& fields, bool loaded)
-      : writer_(store), run_prefix_(std::move(run_prefix)), fields_(fields), loaded_(loaded) {}
+  RunWriter(storage::Store& store, const View& view, uint64_t run_id, bool loaded, absl::Time now)
+      : writer_(store),
+        table_(*view.definition),
+        prefix_(keys::Segments(view.table_id).Number(run_id)),
+        now_(now) {
+    run_.set_id(run_id);
+    run_.set_loaded(loaded);
+  }
 
-  absl::Status Write(const Chunk& all, std::span<const SortedRow> rows,
-                     stored::Run::Segment& segment) {
-    const bool as_loaded = loaded_ && std::ssize(rows) == all.size() &&
-                           std::ranges::is_sorted(rows, {}, &SortedRow::index);
+  absl::Status AddSorted(Chunk all) {
+    std::string key_bytes;
+    const std::vector<SortedRow> sorted = Sort(table_.clustering, all, key_bytes);
     std::vector<int64_t> indices;
     std::vector<int64_t> ordinals;
     std::vector<int64_t> times;
-    for (const SortedRow& row : rows.first(as_loaded ? 0 : rows.size())) {
+    for (const SortedRow& row : sorted) {
       indices.push_back(row.index);
       ordinals.push_back(row.ordinal);
-      times.push_back(all.visible_times[row.index]);
+      if (!run_.loaded()) times.push_back(all.visible_times[row.index]);
     }
-    ASSIGN_OR_RETURN(const Rows taken, as_loaded ? all.rows : Take(all.rows, std::move(indices)));
+    const bool in_order = std::ranges::is_sorted(indices);
+    if (!in_order) {
+      ASSIGN_OR_RETURN(all.rows, Take(all.rows, std::move(indices)));
+    }
+    const std::vector<arrow::ArraySpan> columns = Spans(all.rows);
+    const auto ordinal_column = Int64Column(std::move(ordinals));
+    const auto time_column = Int64Column(std::move(times));
+    const arrow::ArraySpan ordinal_span(*ordinal_column);
+    const arrow::ArraySpan time_span(*time_column);
 
-    std::vector<std::pair<uint32_t, std::string>> blocks;
-    int64_t stored_bytes = 0;
-    const auto encode = [&](const Field& field, const arrow::ArrayData& column) {
-      std::string& block = blocks.emplace_back(field.id, "").second;
-      const int64_t billed = AppendColumn(block, field, column);
-      stored_bytes += std::ssize(block);
-      return billed;
-    };
-    if (!as_loaded) encode(hidden::Ordinal(), *Int64Column(std::move(ordinals)));
-    if (!loaded_) encode(hidden::VisibleTime(), *Int64Column(std::move(times)));
-    for (int i = 0; i < std::ssize(fields_); ++i) {
-      segment.set_billed_bytes(segment.billed_bytes() + encode(fields_[i], *taken->column_data(i)));
+    std::string block;
+    for (auto begin = sorted.begin(), end = begin; begin != sorted.end(); begin = end) {
+      end = std::ranges::upper_bound(begin, sorted.end(), begin->partition, {},
+                                     &SortedRow::partition);
+      const int64_t first = begin - sorted.begin();
+      const int64_t rows = end - begin;
+      block.clear();
+      if (!run_.loaded() || !in_order || rows < all.size())
+        AppendColumn(block, hidden::Ordinal(), ordinal_span, first, rows);
+      if (!run_.loaded()) AppendColumn(block, hidden::VisibleTime(), time_span, first, rows);
+      int64_t billed = 0;
+      for (size_t i = 0; i < columns.size(); ++i)
+        billed += AppendColumn(block, table_.fields[i], columns[i], first, rows);
+      RETURN_IF_ERROR(AddSegment(begin->partition, rows, block, billed));
     }
-    segment.set_partition(rows.front().partition);
-    segment.set_rows(std::ssize(rows));
-    segment.set_stored_bytes(stored_bytes);
-    segment.set_split(stored_bytes >= kSmallestSplitSegment);
-
-    std::string whole;
-    for (auto& [id, block] : blocks) {
-      if (!segment.split()) {
-        whole += block;
-      } else {
-        RETURN_IF_ERROR(Put(segment, id, std::move(block)));
-      }
-    }
-    return Put(segment, 0, std::move(whole));
+    return absl::OkStatus();
   }
 
-  absl::Status Flush() { return writer_.Flush(); }
+  absl::Status AddSegment(Partition partition, int64_t rows, std::string_view block,
+                          int64_t billed_bytes) {
+    if (table_.partitioning.ExpiryOf(partition) <= now_) return absl::OkStatus();
+    stored::Run::Segment& segment = *run_.add_segments();
+    segment.set_number(run_.segments_size());
+    segment.set_partition(partition);
+    segment.set_rows(rows);
+    segment.set_billed_bytes(billed_bytes);
+    segment.set_stored_bytes(std::ssize(block));
+    segment.set_split(std::ssize(block) >= kSmallestSplitSegment);
+    if (block.empty()) return absl::OkStatus();
+    const keys::Key key = prefix_.Number(segment.number());
+    if (!segment.split()) return writer_.Put(key.Number(0), std::string(block));
+    while (!block.empty()) {
+      const auto [id, column] = TakeColumn(block);
+      RETURN_IF_ERROR(writer_.PutBorrowed(key.Number(id), column));
+    }
+    return writer_.Flush();
+  }
+
+  absl::StatusOr<stored::Run> Finish() {
+    RETURN_IF_ERROR(writer_.Flush());
+    return std::move(run_);
+  }
 
  private:
-  absl::Status Put(const stored::Run::Segment& segment, uint32_t column_id, std::string block) {
-    if (block.empty()) return absl::OkStatus();
-    return writer_.Put(run_prefix_.Number(segment.number()).Number(column_id), std::move(block));
-  }
-
   storage::BulkWriter writer_;
-  const keys::Key run_prefix_;
-  const Fields& fields_;
-  const bool loaded_;
+  const TableDefinition& table_;
+  const keys::Key prefix_;
+  const absl::Time now_;
+  stored::Run run_;
 };
 
 }  // namespace
@@ -148,29 +175,38 @@ Partition PartitionOfRow(const Partitioning& partitioning, const arrow::ArraySpa
 }
 
 absl::StatusOr<stored::Run> WriteSegments(storage::Store& store, const View& view, uint64_t run_id,
-                                          std::vector<Chunk> chunks, absl::Time now, bool loaded) {
-  stored::Run run;
-  run.set_loaded(loaded);
-  run.set_id(run_id);
-  if (chunks.empty()) return run;
-  const TableDefinition& table = *view.definition;
+                                          std::vector<Chunk> chunks, absl::Time now) {
+  RunWriter writer(store, view, run_id, false, now);
+  if (chunks.empty()) return writer.Finish();
   ASSIGN_OR_RETURN(Chunk all, Join(std::move(chunks)));
-  run.set_last_visible_time(std::ranges::max(all.visible_times));
-  AssignPartitions(table.partitioning, all);
-  std::string key_bytes;
-  const std::vector<SortedRow> sorted = Sort(table.clustering, all, key_bytes);
-
-  SegmentWriter writer(store, keys::Segments(view.table_id).Number(run_id), table.fields, loaded);
-  for (auto begin = sorted.begin(), end = begin; begin != sorted.end(); begin = end) {
-    end =
-        std::ranges::upper_bound(begin, sorted.end(), begin->partition, {}, &SortedRow::partition);
-    if (table.partitioning.ExpiryOf(begin->partition) <= now) continue;
-    stored::Run::Segment& segment = *run.add_segments();
-    segment.set_number(run.segments_size());
-    RETURN_IF_ERROR(writer.Write(all, {begin, end}, segment));
-  }
-  RETURN_IF_ERROR(writer.Flush());
+  const int64_t last_visible_time = std::ranges::max(all.visible_times);
+  AssignPartitions(view.definition->partitioning, all);
+  RETURN_IF_ERROR(writer.AddSorted(std::move(all)));
+  ASSIGN_OR_RETURN(stored::Run run, writer.Finish());
+  run.set_last_visible_time(last_visible_time);
   return run;
+}
+
+absl::StatusOr<stored::Run> WriteLoadedSegments(storage::Store& store, const View& view,
+                                                uint64_t run_id, NewRows rows, Partition partition,
+                                                absl::Time now) {
+  const TableDefinition& table = *view.definition;
+  RunWriter writer(store, view, run_id, true, now);
+  if (!table.partitioning.column && table.clustering.empty()) {
+    RETURN_IF_ERROR(writer.AddSegment(partition, rows.count, rows.block, rows.billed_bytes));
+    return writer.Finish();
+  }
+  const auto schema = ArrowSchema(table.fields);
+  const auto block = arrow::Buffer::FromString(std::move(rows.block));
+  ASSIGN_OR_RETURN(auto columns,
+                   ReadColumns({&block, 1}, table.fields, schema->fields(), rows.count));
+  Chunk all{arrow::RecordBatch::Make(schema, rows.count, std::move(columns))};
+  all.ordinals.resize(rows.count);
+  std::iota(all.ordinals.begin(), all.ordinals.end(), 0);
+  all.partitions.resize(rows.count, table.partitioning.column ? kUnpartitioned : partition);
+  if (table.partitioning.column) AssignPartitions(table.partitioning, all);
+  RETURN_IF_ERROR(writer.AddSorted(std::move(all)));
+  return writer.Finish();
 }
 
 }  // namespace sluice::bigquery
