@@ -1,7 +1,8 @@
 find_package(OpenSSL REQUIRED)
+find_package(ZLIB REQUIRED)
 
 sluice_library(transport
   PUBLIC sluice_common
-  PRIVATE gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json OpenSSL::SSL
+  PRIVATE gRPC::grpc++ gRPC::grpc++_reflection nlohmann_json::nlohmann_json OpenSSL::SSL ZLIB::ZLIB
           google-cloud-cpp::api_annotations_protos google-cloud-cpp::api_http_protos
-          google-cloud-cpp::rpc_status_protos)
+          google-cloud-cpp::rpc_error_details_protos google-cloud-cpp::rpc_status_protos)

@@ -44,6 +44,16 @@ absl::Status CheckNotFromForeignPage(const HttpRequest& request,
     return absl::PermissionDeniedError(
         absl::StrCat("Requests from the foreign Origin '", origin->second, "' are refused."));
   }
+  // A script, image or frame is fetched without an Origin. A link may be followed.
+  const auto header = [&](std::string_view wanted) {
+    const auto entry = request.headers.find(wanted);
+    return entry == request.headers.end() ? std::string_view() : std::string_view(entry->second);
+  };
+  const std::string_view site = header("sec-fetch-site");
+  if ((site == "cross-site" || site == "same-site") &&
+      (request.method != "GET" || header("sec-fetch-dest") != "document")) {
+    return absl::PermissionDeniedError("Requests that a foreign page makes are refused.");
+  }
   return absl::OkStatus();
 }
 

@@ -16,31 +16,10 @@
 #include "server/common/log.h"
 #include "server/transport/errors.h"
 #include "server/transport/follow_up.h"
+#include "server/transport/grpc_guard.h"
 
 namespace sluice::transport {
 namespace {
-
-// Far above the limits of the services, which refuse a request in their own words.
-constexpr size_t kLargestMessage = 64 << 20;
-
-grpc::Slice Flatten(const grpc::ByteBuffer& buffer) {
-  grpc::Slice slice;
-  // Dumping fails only for an absent message, which reads as an empty one.
-  if (!buffer.TrySingleSlice(&slice).ok()) std::ignore = buffer.DumpToSingleSlice(&slice);
-  return slice;
-}
-
-// Takes over `core`, which is null for an absent message.
-grpc::ByteBuffer Adopt(grpc_byte_buffer* core) {
-  if (core == nullptr) return {};
-  const grpc_slice_buffer& pieces = core->data.raw.slice_buffer;
-  absl::InlinedVector<grpc::Slice, 4> slices;
-  for (const grpc_slice& piece : std::span(pieces.slices, pieces.count)) {
-    slices.emplace_back(piece, grpc::Slice::ADD_REF);
-  }
-  grpc_byte_buffer_destroy(core);
-  return {slices.data(), slices.size()};
-}
 
 std::string_view View(const grpc::Slice& slice) {
   return {reinterpret_cast<const char*>(slice.begin()), slice.size()};
@@ -54,11 +33,12 @@ grpc::Slice ToSlice(std::string bytes) {
 
 // How a call ends, as gRPC sends it.
 struct Ending {
-  explicit Ending(const absl::Status& status) {
+  Ending(const absl::Status& status, grpc_call* call) {
     if (status.ok()) return;
     log::Debug(absl::StrCat("gRPC error ", absl::StatusCodeToString(status.code()), ": ",
                             status.message()));
-    const google::rpc::Status wire = ToWireStatus(status);
+    google::rpc::Status wire = ToWireStatus(status);
+    FitToClient(wire, call);
     code = static_cast<grpc_status_code>(wire.code());
     message = wire.message();
     for (const google::protobuf::Any& detail : wire.details()) {
@@ -128,7 +108,7 @@ class Replying final : public Operations {
   ~Replying() override { grpc_byte_buffer_destroy(response_); }
 
   void Send(absl::StatusOr<std::string> response, bool await_close) {
-    Ending ending(response.status());
+    Ending ending(response.status(), core_->call);
     message_ = Keep(std::move(ending.message));
     for (auto& [key, value] : ending.trailers) {
       trailers_.push_back({Keep(std::move(key)), Keep(std::move(value))});
@@ -229,12 +209,13 @@ class DirectHandler final : public grpc::internal::MethodHandler {
   }
 
   void RunHandler(const HandlerParameter& given) override {
-    const grpc::ByteBuffer request = Adopt(static_cast<grpc_byte_buffer*>(given.request));
-    const bool fits = request.Length() <= kLargestMessage;
+    auto* const buffer = static_cast<grpc_byte_buffer*>(given.request);
+    const absl::StatusOr<grpc::Slice> request = ReadMessage(buffer);
+    grpc_byte_buffer_destroy(buffer);
     auto call = std::make_shared<GrpcUnaryCall>(
         std::make_shared<CoreCall>(given.call->call(), given.call_requester),
-        fits ? Flatten(request) : grpc::Slice());
-    fits ? handler_(call) : call->Reply(PayloadTooLarge(kLargestMessage));
+        request.value_or(grpc::Slice()));
+    request.ok() ? handler_(call) : call->Reply(request.status());
     FollowUp([call = std::move(call)] { GrpcUnaryCall::WatchIfWaiting(call); });
   }
 
@@ -278,7 +259,7 @@ class GrpcStream final : public Stream {
   void Finish(absl::Status status) override {
     const std::lock_guard lock(mutex_);
     if (outcome_) return;
-    const Ending ending(status);
+    const Ending ending(status, context_.c_call());
     for (const auto& [key, value] : ending.trailers) context_.AddTrailingMetadata(key, value);
     outcome_.emplace(static_cast<grpc::StatusCode>(ending.code), ending.message);
     if (outgoing_.empty()) reactor_.Finish(*outcome_);
@@ -296,10 +277,10 @@ class GrpcStream final : public Stream {
 
   void OnReadDone(bool ok) {
     const std::lock_guard calling(handler_mutex_);
-    if (incoming_.Length() > kLargestMessage) {
-      Finish(PayloadTooLarge(kLargestMessage));
+    if (absl::StatusOr<grpc::Slice> request = ReadMessage(incoming_); !request.ok()) {
+      Finish(request.status());
     } else if (ok) {
-      request_ = Flatten(incoming_);
+      request_ = *std::move(request);
     }
     incoming_.Clear();
     {

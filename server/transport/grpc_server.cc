@@ -15,6 +15,7 @@
 #include "server/common/log.h"
 #include "server/transport/errors.h"
 #include "server/transport/grpc_calls.h"
+#include "server/transport/payload.h"
 
 namespace sluice::transport {
 namespace {
@@ -22,6 +23,7 @@ namespace {
 using grpc::ByteBuffer;
 
 constexpr std::chrono::milliseconds kShutdownGrace(100);
+constexpr int kMostCallsPerConnection = 10'000;
 
 // Registers methods as generated code does. Unlike the generic service, this shows them to
 // reflection, and a unary call takes one round through gRPC's threads.
@@ -76,6 +78,10 @@ class PassiveServer final : public GrpcServer {
     // Sizes are checked where requests are read: gRPC would say RESOURCE_EXHAUSTED, which clients
     // retry.
     builder.SetMaxReceiveMessageSize(-1);
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
+    builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, int{kLargestHeaders});
+    builder.AddChannelArgument(GRPC_ARG_ABSOLUTE_MAX_METADATA_SIZE, int{kLargestHeaders});
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsPerConnection);
     // Clients ping as often as they like, with or without a call open.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);

@@ -10,7 +10,9 @@
 #include <boost/asio/steady_timer.hpp>
 
 #include "server/common/log.h"
+#include "server/transport/connections.h"
 #include "server/transport/grpc_engine.h"
+#include "server/transport/grpc_guard.h"
 #include "server/transport/grpc_server.h"
 #include "server/transport/http_connection.h"
 #include "server/transport/tls.h"
@@ -120,44 +122,50 @@ class SharedPort final : public Port {
     const Loop& loop = loops_->Next();
     acceptor.async_accept(*loop, [this, &acceptor, &loop](const error_code& error, Socket socket) {
       if (!error) {
-        AwaitFirstBytes(loop, std::make_unique<Socket>(std::move(socket)));
+        accepts_fail_ = false;
+        auto client = std::make_unique<Client>(std::move(socket));
+        client->seat = connections_->Admit(client->socket);
+        AwaitFirstBytes(loop, std::move(client));
         Accept(acceptor);
         return;
       }
-      log::Warning(absl::StrCat("Cannot accept a connection: ", error.message(), "."));
+      if (!std::exchange(accepts_fail_, true))
+        log::Warning(absl::StrCat("Cannot accept a connection: ", error.message(), "."));
       auto pause = std::make_shared<asio::steady_timer>(acceptor.get_executor(), kAcceptRetryDelay);
       pause->async_wait([this, &acceptor, pause](const error_code&) { Accept(acceptor); });
     });
   }
 
-  void AwaitFirstBytes(const Loop& loop, std::unique_ptr<Socket> socket) {
+  void AwaitFirstBytes(const Loop& loop, std::unique_ptr<Client> client) {
+    Socket& socket = client->socket;
     error_code ignored;  // A broken socket shows itself at the first read.
-    std::ignore = socket->non_blocking(true, ignored);
-    std::ignore = socket->set_option(tcp::no_delay(true), ignored);
-    std::ignore = socket->set_option(Socket::receive_low_watermark(kHttp2Preface.size()), ignored);
-    Socket& waiting = *socket;
-    waiting.async_wait(Socket::wait_read,
-                       [this, &loop, socket = std::move(socket)](const error_code&) {
-                         HandOver(loop, std::move(*socket));
-                       });
+    std::ignore = socket.non_blocking(true, ignored);
+    std::ignore = socket.set_option(tcp::no_delay(true), ignored);
+    std::ignore = socket.set_option(Socket::receive_low_watermark(kHttp2Preface.size()), ignored);
+    socket.async_wait(Socket::wait_read,
+                      [this, &loop, client = std::move(client)](const error_code&) {
+                        HandOver(loop, std::move(*client));
+                      });
   }
 
-  void HandOver(const Loop& loop, Socket socket) {
+  void HandOver(const Loop& loop, Client client) {
+    Socket& socket = client.socket;
     std::array<char, kHttp2Preface.size()> first{};
     error_code error;
     socket.receive(asio::buffer(first), Socket::message_peek, error);
     if (error || socket.set_option(Socket::receive_low_watermark(1), error)) return;
     if (first[0] == kTlsHandshake && tls_ != nullptr) {
-      tls_->Serve(std::move(socket));
+      tls_->Serve(std::move(client));
     } else if (first[0] == kTlsHandshake) {
       log::Warning(
           "A client tried TLS. Use an insecure channel or http://, or start Sluice with --tls-cert "
           "and --tls-key.");
     } else if (std::string_view(first.data(), first.size()) == kHttp2Preface) {
+      auto endpoint = ToGuardedEndpoint(std::move(client));
       const std::lock_guard lock(grpc_mutex_);
-      if (grpc_ != nullptr) grpc_->Adopt(ToGrpcEndpoint(std::move(socket)));
+      if (endpoint != nullptr && grpc_ != nullptr) grpc_->Adopt(std::move(endpoint));
     } else {
-      ServeHttp(loop, std::move(socket), table_, options_.allowed_hosts);
+      ServeHttp(loop, std::move(client), table_, options_.allowed_hosts);
     }
   }
 
@@ -165,6 +173,8 @@ class SharedPort final : public Port {
   const MethodTable& table_;
   const std::shared_ptr<EventLoops> loops_ = std::make_shared<EventLoops>();
   const Loop accepting_ = loops_->Next();
+  const std::shared_ptr<Connections> connections_ = std::make_shared<Connections>(accepting_);
+  bool accepts_fail_ = false;
   std::unique_ptr<TlsRelay> tls_;
   std::mutex grpc_mutex_;
   std::unique_ptr<GrpcServer> grpc_;

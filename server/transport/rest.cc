@@ -12,6 +12,7 @@
 #include <utf8_validity.h>
 
 #include "server/transport/errors.h"
+#include "server/transport/payload.h"
 
 namespace sluice::transport {
 namespace {
@@ -19,8 +20,6 @@ namespace {
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
-
-constexpr size_t kLargestBody = 10 << 20;
 
 std::unique_ptr<Message> NewMessage(const Descriptor* type) {
   return std::unique_ptr<Message>(
@@ -84,7 +83,8 @@ absl::Status Bind(Message& request, std::string_view path, const std::string& te
 
 absl::StatusOr<std::string> BuildRequest(const Descriptor* type, std::string_view body_field,
                                          const HttpRequest& http, const PathVariables& variables) {
-  if (http.body.size() > kLargestBody) return PayloadTooLarge(kLargestBody);
+  if (http.body.size() > kLargestApiRequest && type->full_name().starts_with("google."))
+    return PayloadTooLarge(kLargestApiRequest);
   const std::unique_ptr<Message> request = NewMessage(type);
   if (!body_field.empty() && !absl::StripAsciiWhitespace(http.body).empty()) {
     Message* const body = body_field == "*" ? request.get()

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string_view>
+#include <type_traits>
 
 #include <absl/strings/str_cat.h>
 #include <boost/asio/ssl/context.hpp>
@@ -29,8 +30,10 @@ int ChooseProtocol(SSL* /*connection*/, const unsigned char** chosen, unsigned c
 
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Socket socket, asio::ssl::context& context)
-      : server_(socket.get_executor()), client_(std::move(socket), context) {}
+  Connection(Client client, asio::ssl::context& context)
+      : server_(client.socket.get_executor()),
+        client_(std::move(client.socket), context),
+        seat_(std::move(client.seat)) {}
 
   void Start() {
     client_.async_handshake(
@@ -49,8 +52,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     const asio::ip::tcp::endpoint port = client_.next_layer().local_endpoint(error);
     if (error) return;
+    // From here on the inner connection is watched, and its end ends this one.
+    seat_->Busy();
     server_.async_connect(port, [self = shared_from_this()](error_code failure) {
       if (failure || self->server_.set_option(asio::ip::tcp::no_delay(true), failure)) return;
+      self->seat_->RelayFrom(self->server_.local_endpoint(failure));
       self->Copy(self->client_, self->server_, self->requests_);
       self->Copy(self->server_, self->client_, self->responses_);
     });
@@ -61,15 +67,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Copy(From& from, To& to, Buffer& buffer) {
     from.async_read_some(asio::buffer(buffer), [self = shared_from_this(), &from, &to, &buffer](
                                                    error_code error, size_t size) {
+      constexpr bool kToClient = std::is_same_v<From, Socket>;
       if (error) {
+        if (kToClient) self->seat_->AwaitClient();
         std::ignore = to.lowest_layer().shutdown(Socket::shutdown_send, error);
         return;
       }
+      if (kToClient) self->seat_->Idle();
       asio::async_write(to, asio::buffer(buffer, size),
                         [self, &from, &to, &buffer](error_code failure, size_t /*size*/) {
                           if (failure) {
-                            std::ignore = from.lowest_layer().close(failure);
+                            std::ignore =
+                                from.lowest_layer().shutdown(Socket::shutdown_both, failure);
+                            if (kToClient) std::ignore = from.lowest_layer().close(failure);
                           } else {
+                            if (kToClient) self->seat_->Busy();
                             self->Copy(from, to, buffer);
                           }
                         });
@@ -78,6 +90,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Socket server_;
   asio::ssl::stream<Socket> client_;
+  const std::unique_ptr<Connections::Seat> seat_;
   Buffer requests_{};
   Buffer responses_{};
 };
@@ -101,8 +114,8 @@ class Relay final : public TlsRelay {
     return absl::OkStatus();
   }
 
-  void Serve(Socket socket) override {
-    std::make_shared<Connection>(std::move(socket), context_)->Start();
+  void Serve(Client client) override {
+    std::make_shared<Connection>(std::move(client), context_)->Start();
   }
 
  private:

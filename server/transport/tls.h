@@ -5,7 +5,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "server/transport/event_loops.h"
+#include "server/transport/connections.h"
 
 namespace sluice::transport {
 
@@ -19,7 +19,7 @@ class TlsRelay {
   virtual ~TlsRelay() = default;
 
   // Runs on the socket's loop. The connection may outlive this object.
-  virtual void Serve(Socket socket) = 0;
+  virtual void Serve(Client client) = 0;
 };
 
 }  // namespace sluice::transport
