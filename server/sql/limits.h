@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 namespace sluice::sql::limits {
 
@@ -20,5 +21,16 @@ inline constexpr int64_t kPlanNodes = 1'000'000;
 inline constexpr int kTypeNesting = 32;
 inline constexpr size_t kGeneratedElements = 10'000'000;
 inline constexpr size_t kValueBytes = 100 << 20;
+
+// Ours too. They keep a short query from taking long to plan.
+inline constexpr size_t kFields = 20'000;  // Of a select list, or of a type at all its levels.
+inline constexpr int64_t kReads = 10'000;
+inline constexpr int kWithSubqueries = 1000;
+inline constexpr size_t kVariables = 10'000;
+inline constexpr size_t kConstantBytesPerNode = 512;
+
+inline constexpr std::string_view kTooComplex =
+    "The query is too complex: once its views and functions are expanded, it is nested more than "
+    "800 deep, has more than a million parts, or computes more than 500 MB of constants";
 
 }  // namespace sluice::sql::limits

@@ -19,7 +19,8 @@ void ForEachInClauses(ClausesType& clauses, Visit visit) {
 void CheckComplexity(int depth, int64_t size) {
   if (depth > limits::kPlanDepth || size > limits::kPlanNodes) {
     Fail("Resources exceeded during query execution: Not enough resources for query planning - ",
-         "too many subqueries or query is too complex.");
+         "too many subqueries or query is too complex. The limits are ", limits::kPlanDepth,
+         " levels and ", limits::kPlanNodes, " parts.");
   }
 }
 

@@ -38,7 +38,8 @@ void Script::Run(const ast::Block& block) { CheckLanded(Statements(block)); }
 
 Script::Jump Script::Statements(const ast::Block& block) {
   const absl::Cleanup leave = [this] { --depth_; };
-  if (++depth_ > limits::kPlanDepth) Fail("The script is nested too deeply");
+  if (++depth_ > limits::kPlanDepth)
+    Fail("The script is nested too deeply; the limit is ", limits::kPlanDepth);
   host_.CheckCancelled();
   for (const ast::Statement& statement : block) {
     running_text_ = statement.text;
@@ -153,6 +154,8 @@ void Script::Declare(const ast::Statement& statement) {
         })) {
       FailAt(statement.where, "Variable '", name, "' redeclaration");
     }
+    if (bindings_.variables.size() >= limits::kVariables)
+      FailAt(statement.where, "Too many variables; the limit is ", limits::kVariables);
     bindings_.variables.push_back({name, value});
   }
 }

@@ -28,6 +28,15 @@ constexpr auto kAliases = std::to_array<std::pair<std::string_view, Kind>>({
     {"BOOLEAN", Kind::kBool},
 });
 
+void CountFields(const std::vector<Member>& members, size_t& count) {
+  count += members.size();
+  if (count > limits::kFields) Fail("A type has more than ", limits::kFields, " fields");
+  for (const Member& member : members) {
+    if (member.type.is(Kind::kStruct) || member.type.is(Kind::kArray))
+      CountFields(member.type.members(), count);
+  }
+}
+
 }  // namespace
 
 Type::Type(Kind kind, std::vector<Member> members) : kind_(kind) {
@@ -35,7 +44,10 @@ Type::Type(Kind kind, std::vector<Member> members) : kind_(kind) {
     if (member.type.collated_) throw Refusal("collation inside an ARRAY or a STRUCT");
     depth_ = std::max(depth_, member.type.depth_ + 1);
   }
-  if (depth_ > limits::kTypeNesting) Fail("A type is nested too deeply");
+  if (depth_ > limits::kTypeNesting)
+    Fail("A type is nested too deeply; the limit is ", limits::kTypeNesting);
+  size_t fields = 0;
+  CountFields(members, fields);
   members_ = std::make_shared<const std::vector<Member>>(std::move(members));
 }
 

@@ -4,14 +4,11 @@
 #include <cmath>
 #include <cstring>
 
-#include "server/sql/error.h"
-#include "server/sql/limits.h"
+#include "server/sql/guards.h"
 
 namespace sluice::sql {
 
-Value::Value(std::string bytes) : data_(std::move(bytes)) {
-  if (this->bytes().size() > limits::kValueBytes) throw Refusal("values of more than 100 MiB");
-}
+Value::Value(std::string bytes) : data_(std::move(bytes)) { CheckValueBytes(this->bytes().size()); }
 Value::Value(std::string_view bytes) : data_(std::string(bytes)) {}
 Value::Value(const char* bytes) : data_(std::string(bytes)) {}
 Value::Value(Values items) : data_(std::make_shared<const Values>(std::move(items))) {}

@@ -6,6 +6,7 @@
 
 #include "server/sql/analysis/analyzer.h"
 #include "server/sql/functions/text.h"
+#include "server/sql/guards.h"
 #include "server/sql/limits.h"
 
 namespace sluice::sql {
@@ -19,9 +20,16 @@ std::string ImplicitName(const ast::Expr& expr) {
 ExprPtr Analyzer::Resolve(const ast::Expr& expr, const Site& site) {
   const absl::Cleanup leave = [this] { --nesting_; };
   if (++nesting_ > limits::kPlanDepth || ++work_ > limits::kPlanNodes)
-    FailAt(expr.where, "The query is too complex");
+    FailAt(expr.where, limits::kTooComplex);
+  CheckInterrupt();
   try {
-    return ResolveUnplaced(expr, site);
+    ExprPtr resolved = ResolveUnplaced(expr, site);
+    // What was folded takes memory of its own, unlike a variable or a parameter.
+    if (resolved->constant() && !expr.args.empty() && expr.kind != Node::kField) {
+      work_ += static_cast<int64_t>(Footprint(resolved->value, resolved->type) /
+                                    limits::kConstantBytesPerNode);
+    }
+    return resolved;
   } catch (const Error& error) {
     throw error.At(expr.where);
   }

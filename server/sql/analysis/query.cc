@@ -170,9 +170,11 @@ Plan Analyzer::Subplan(const ast::Query& query, const Scope* outer) {
     --nesting_;
   };
   if (++nesting_ > limits::kPlanDepth || ++work_ > limits::kPlanNodes)
-    FailAt(query.where, "The query is too complex");
+    FailAt(query.where, limits::kTooComplex);
   try {
     Relation with{.kind = Step::kWith, .recursive = query.recursive};
+    if (std::ssize(query.with) > limits::kWithSubqueries)
+      Fail("A WITH clause has more than ", limits::kWithSubqueries, " subqueries");
     for (const ast::Cte& cte : query.with) {
       const auto namesake = [&](const ast::Cte& other) {
         return absl::EqualsIgnoreCase(other.name, cte.name);

@@ -3,6 +3,7 @@
 #include <absl/strings/match.h>
 
 #include "server/sql/analysis/analyzer.h"
+#include "server/sql/limits.h"
 
 namespace sluice::sql {
 namespace {
@@ -185,6 +186,8 @@ std::vector<NamedValue> Analyzer::SelectList(const ast::Select& select, const Si
     if (!select.from && item.value->args.empty())
       FailAt(item.value->where, "SELECT * must have a FROM clause");
     for (const NamedValue& column : Star(item, site)) items.push_back({column.name, column.Read()});
+    if (items.size() > limits::kFields)
+      FailAt(item.value->where, "The select list has more than ", limits::kFields, " columns");
   }
   return items;
 }
@@ -205,6 +208,7 @@ std::vector<NamedValue> Analyzer::Star(const ast::SelectItem& item, const Site& 
       FailAt(where, "Dot-star is not supported for type ", columns[0].value->type.Name());
   }
   columns = Expand(columns, typing_);
+  work_ += std::ssize(columns);
   const auto named = [](const std::string& name) {
     return [&name](const NamedValue& column) { return absl::EqualsIgnoreCase(column.name, name); };
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/sql/execution/vectors.h"
+#include "server/sql/guards.h"
 
 namespace sluice::sql {
 namespace {
@@ -37,20 +38,6 @@ std::optional<std::string> Guarded(Program& program, absl::FunctionRef<void()> w
   }
 }
 
-// Roughly what a value takes in a vector, beyond its own cell.
-size_t Footprint(const Value& value, const Type& type) {
-  if (value.null()) return 0;
-  if (type.is(Kind::kString) || type.is(Kind::kBytes) || type.is(Kind::kJson))
-    return value.bytes().size();
-  size_t bytes = 0;
-  for (size_t i = 0; (type.is(Kind::kArray) || type.is(Kind::kStruct)) && i < value.items().size();
-       ++i) {
-    bytes += sizeof(int64_t) +
-             Footprint(value.items()[i], type.members()[type.is(Kind::kArray) ? 0 : i].type);
-  }
-  return bytes;
-}
-
 void Compute(duckdb_function_info info, duckdb_data_chunk input, duckdb_vector output) {
   const idx_t size = duckdb_data_chunk_get_size(input);
   if (size == 0) return;
@@ -65,9 +52,13 @@ void Compute(duckdb_function_info info, duckdb_data_chunk input, duckdb_vector o
     Values row(readers.size());
     for (size_t i = 1; site.finishes && i < expr.args.size(); ++i)
       row.push_back(expr.args[i]->constant() ? expr.args[i]->value : 0);
+    const auto check = [&] {
+      if (*site.program->cancelled) throw Error(absl::CancelledError());
+    };
+    const Interruptible interruptible(check);
     size_t bytes = 0;
     for (idx_t index = 0; index < size; ++index) {
-      if (*site.program->cancelled) throw Error(absl::CancelledError());
+      check();
       for (size_t i = 0; i < readers.size(); ++i) row[i] = readers[i].Read(index);
       const Value result =
           site.finishes ? Invoke({expr, context, {}, row}) : Evaluate(expr, context, row);
@@ -146,9 +137,10 @@ void CheckRegistered(duckdb_state state) {
 }  // namespace
 
 Error OutOfMemory() {
-  return Error(
-      absl::ResourceExhaustedError("Resources exceeded during query execution: The query could not "
-                                   "be executed in the allotted memory."));
+  return Error(absl::ResourceExhaustedError(
+      "Resources exceeded during query execution: The query could not "
+      "be executed in the allotted memory. The limit is the server's --query-memory, "
+      "and 512 MiB for the values of 2048 rows."));
 }
 
 void RegisterEvaluator(duckdb_connection connection, const std::string& name, const Type& type,

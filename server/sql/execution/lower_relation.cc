@@ -3,6 +3,7 @@
 
 #include <absl/strings/str_join.h>
 
+#include "server/sql/execution/growth.h"
 #include "server/sql/execution/lowering.h"
 #include "server/sql/execution/vectors.h"
 #include "server/sql/limits.h"
@@ -44,10 +45,11 @@ std::unique_ptr<Program> Lower(const Plan& plan, Context context, Engine& engine
 }
 
 void Lowering::CountNode() {
-  if (++nodes_ > limits::kPlanNodes) Fail("The query is too complex");
+  if (++nodes_ > limits::kPlanNodes) Fail(limits::kTooComplex);
 }
 
 std::string Lowering::Query(const Plan& plan) {
+  barriers_ = CheckGrowth(*plan.relation);
   Exprs columns;
   for (const Output& output : plan.outputs) columns.push_back(output.column);
   const std::string list = List(columns);
@@ -125,8 +127,12 @@ std::string Lowering::Scan(const Relation& scan, const Constraints& constraints)
 std::string Lowering::Computations(const Relation& relation) {
   std::string sql;
   for (const Computed& computed : relation.computed) {
-    if (used_.contains(computed.column))
-      absl::StrAppend(&sql, ", ", Sql(*computed.value), " AS c", computed.column);
+    if (!used_.contains(computed.column)) continue;
+    std::string value = Sql(*computed.value);
+    // DuckDB moves no filter past a volatile function, here one that returns its argument.
+    if (barriers_.contains(computed.column))
+      value = Site({&program_, ColumnRef(0, computed.value->type)}, value, true);
+    absl::StrAppend(&sql, ", ", value, " AS c", computed.column);
   }
   return sql;
 }
@@ -226,11 +232,16 @@ std::string Lowering::With(const Relation& with, Constraints constraints) {
                                                  " FROM ", Rows(input, *filters));
     clauses.insert(clauses.begin(), absl::StrCat("w", definition.cte, " AS (", query, ")"));
   }
-  return absl::StrCat("(",
-                      clauses.empty()  ? ""
-                      : with.recursive ? "WITH RECURSIVE "
-                                       : "WITH ",
-                      absl::StrJoin(clauses, ", "), " SELECT * FROM ", body, ")");
+  // The time and memory that DuckDB takes for one WITH grow with the square of its length.
+  constexpr size_t kLongestWith = 32;
+  std::string sql = absl::StrCat("(SELECT * FROM ", body, ")");
+  for (std::span rest(clauses); !rest.empty();) {
+    const std::span group = rest.last(std::min(rest.size(), kLongestWith));
+    sql = absl::StrCat(with.recursive ? "(WITH RECURSIVE " : "(WITH ", absl::StrJoin(group, ", "),
+                       " SELECT * FROM ", rest.size() == clauses.size() ? body : sql, ")");
+    rest = rest.first(rest.size() - group.size());
+  }
+  return sql;
 }
 
 std::string Lowering::ReadCte(const Relation& reference, const Constraints& constraints) {

@@ -54,6 +54,7 @@ class Lowering {
   Program& program_;
   Engine& engine_;
   std::set<ColumnId> used_;
+  std::set<ColumnId> barriers_;  // See growth.h.
   std::map<int, CteUse> ctes_;
   int64_t nodes_ = 0;
 };

@@ -4,6 +4,7 @@
 #include "server/sql/functions/calendar.h"
 #include "server/sql/functions/decimal.h"
 #include "server/sql/functions/text.h"
+#include "server/sql/guards.h"
 #include "server/sql/limits.h"
 
 namespace sluice::sql {
@@ -36,19 +37,17 @@ Value Slice(const Call& call) {
   return first > last ? Values() : Values(items.begin() + first, items.begin() + last + 1);
 }
 
-void CheckSize(const Call& call, const Values& items) {
-  if (items.size() > limits::kGeneratedElements) {
-    Fail(call.expr.function->name, " produced too many elements; the limit is ",
-         limits::kGeneratedElements);
-  }
-}
-
 Value Concat(const Call& call) {
-  Values all;
+  size_t count = 0;
+  size_t bytes = 0;
   for (const Value& array : call.args) {
-    all.insert(all.end(), array.items().begin(), array.items().end());
-    CheckSize(call, all);
+    CheckElements(call.expr.function->name, count += array.items().size());
+    CheckValueBytes(bytes += Footprint(array, call.expr.type));
   }
+  Values all;
+  all.reserve(count);
+  for (const Value& array : call.args)
+    all.insert(all.end(), array.items().begin(), array.items().end());
   return all;
 }
 
@@ -71,7 +70,7 @@ Value Generate(const Call& call, std::weak_ordering direction,
   for (Value item = call[0]; !item.null() && (direction > 0 ? item <= call[1] : item >= call[1]);
        item = next(item)) {
     items.push_back(item);
-    CheckSize(call, items);
+    CheckElements(call.expr.function->name, items.size());
   }
   return items;
 }

@@ -9,6 +9,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include "server/sql/guards.h"
 #include "server/sql/syntax/parser.h"
 
 namespace sluice::sql {
@@ -138,8 +139,14 @@ Value Evaluate(const Expr& expr, const Context& context, std::span<const Value> 
   if (expr.constant()) return expr.value;
   if (expr.kind == Expr::Kind::kColumn) return row[expr.column];
   if (expr.function->Is(kLazy)) return expr.function->kernel({expr, context, row});
-  absl::InlinedVector<Value, 4> args;
-  for (const ExprPtr& arg : expr.args) args.push_back(Evaluate(*arg, context, row));
+  constexpr size_t kFewArguments = 4;
+  absl::InlinedVector<Value, kFewArguments> args;
+  size_t bytes = 0;
+  for (const ExprPtr& arg : expr.args) {
+    args.push_back(Evaluate(*arg, context, row));
+    // Each is a copy, and some functions take any number of them.
+    if (args.size() > kFewArguments) CheckValueBytes(bytes += Footprint(args.back(), arg->type));
+  }
   return Invoke({expr, context, row, args});
 }
 

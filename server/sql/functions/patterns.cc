@@ -8,6 +8,7 @@
 #include <utf8_validity.h>
 
 #include "server/sql/functions/function.h"
+#include "server/sql/guards.h"
 #include "server/values/text.h"
 
 namespace sluice::sql {
@@ -65,6 +66,10 @@ Value LikeEach(const Call& call) {
   return result;
 }
 
+void Step(const Call& call, std::string_view& text) {
+  call.Has(0, Kind::kBytes) ? text.remove_prefix(1) : static_cast<void>(TakeCodePoint(text));
+}
+
 // Visits the group of each match, or else the whole match, from the position that the third
 // argument gives, while `visit` returns true. A group that took no part has no data.
 void ForEachMatch(const Call& call, absl::FunctionRef<bool(std::string_view)> visit) {
@@ -76,12 +81,9 @@ void ForEachMatch(const Call& call, absl::FunctionRef<bool(std::string_view)> vi
         "group");
   if (call.integer_or(2, 1) < 1 || call.integer_or(3, 1) < 1)
     Fail("Position and occurrence must be positive");
-  const auto step = [&](std::string_view& text) {
-    call.Has(0, Kind::kBytes) ? text.remove_prefix(1) : static_cast<void>(TakeCodePoint(text));
-  };
   std::string_view text = call.bytes(0);
   for (int64_t skip = call.integer_or(2, 1) - 1; skip > 0; --skip) {
-    if (!text.empty()) step(text);
+    if (!text.empty()) Step(call, text);
     if (text.empty()) return;
   }
   std::array<std::string_view, 2> match;
@@ -89,9 +91,10 @@ void ForEachMatch(const Call& call, absl::FunctionRef<bool(std::string_view)> vi
                                                  RE2::UNANCHORED, match.data(), groups + 1);) {
     CheckWhole(call, match[0]);
     if (groups > 0) CheckWhole(call, match[1]);
+    CheckInterrupt();  // Each search may read all the rest.
     if (!visit(match[groups])) return;
     rest = {match[0].end(), text.end()};
-    if (match[0].empty() && !rest.empty()) step(rest);
+    if (match[0].empty() && !rest.empty()) Step(call, rest);
     if (rest.empty()) return;
   }
 }
@@ -114,6 +117,7 @@ Value ExtractOne(const Call& call) {
 Value ExtractAll(const Call& call) {
   Values all;
   ForEachMatch(call, [&](std::string_view match) {
+    CheckElements("REGEXP_EXTRACT_ALL", all.size() + 1);
     all.emplace_back(match);
     return true;
   });
@@ -130,14 +134,37 @@ Value Position(const Call& call) {
          1;
 }
 
+// Unlike RE2::GlobalReplace, it can stop.
 Value Replace(const Call& call) {
   const RE2& regex = Compile(call, call.bytes(1));
   std::string text;
   if (!regex.CheckRewriteString(call.bytes(2), &text))
     Fail("Invalid REGEXP_REPLACE pattern: ", text);
-  text = call.bytes(0);
-  RE2::GlobalReplace(&text, regex, call.bytes(2));
-  CheckWhole(call, text);
+  const std::string_view input = call.bytes(0);
+  const std::string_view rewrite = call.bytes(2);
+  const size_t references = std::ranges::count(rewrite, '\\');
+  const int groups = 1 + RE2::MaxSubmatch(rewrite);
+  std::array<std::string_view, 10> match;
+  std::string_view rest = input;
+  for (const char* last_end = nullptr; regex.Match(input, input.size() - rest.size(), input.size(),
+                                                   RE2::UNANCHORED, match.data(), groups);) {
+    CheckInterrupt();
+    CheckWhole(call, match[0]);
+    CheckValueBytes(text.size() + references * match[0].size());
+    text.append(rest.begin(), match[0].begin());
+    rest = {match[0].end(), input.end()};
+    if (!match[0].empty() || rest.data() != last_end) {
+      regex.Rewrite(&text, rewrite, match.data(), groups);
+      last_end = rest.data();
+    } else if (rest.empty()) {
+      break;
+    } else {
+      // Nothing is replaced right where the last match ended.
+      Step(call, rest);
+      text.append(last_end, rest.data());
+    }
+  }
+  CheckWhole(call, text.append(rest));
   return text;
 }
 

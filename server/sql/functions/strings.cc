@@ -2,6 +2,7 @@
 #include <array>
 #include <numeric>
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
@@ -12,6 +13,7 @@
 #include <utf8_validity.h>
 
 #include "server/sql/functions/text.h"
+#include "server/sql/guards.h"
 #include "server/sql/limits.h"
 #include "server/values/text.h"
 
@@ -29,6 +31,11 @@ Units UnitsAt(const Call& call, size_t index) {
   } else {
     while (!rest.empty()) units += TakeCodePoint(rest);
   }
+  return units;
+}
+
+Units Sorted(Units units) {
+  std::ranges::sort(units);
   return units;
 }
 
@@ -119,11 +126,11 @@ Value ChangeCase(const Call& call) {
 
 Value Capitalize(const Call& call) {
   const Units delimiters =
-      call.size() > 1 ? UnitsAt(call, 1) : U" \t\n\r\f\v[](){}/|\\<>!?@\"^#$&~_,.:;*%+-";
+      Sorted(call.size() > 1 ? UnitsAt(call, 1) : U" \t\n\r\f\v[](){}/|\\<>!?@\"^#$&~_,.:;*%+-");
   Units text = UnitsAt(call, 0);
   bool starts = true;
   for (char32_t& unit : text) {
-    const bool first = std::exchange(starts, delimiters.find(unit) != Units::npos);
+    const bool first = std::exchange(starts, std::ranges::binary_search(delimiters, unit));
     if (!starts)
       unit = first ? u_toupper(static_cast<UChar32>(unit)) : u_tolower(static_cast<UChar32>(unit));
   }
@@ -133,9 +140,9 @@ Value Capitalize(const Call& call) {
 template <bool Left, bool Right>
 Value Trim(const Call& call) {
   const Units text = UnitsAt(call, 0);
-  const Units set = call.size() > 1 ? UnitsAt(call, 1) : Units();
+  const Units set = call.size() > 1 ? Sorted(UnitsAt(call, 1)) : Units();
   const auto trims = [&](char32_t unit) {
-    return call.size() > 1 ? set.find(unit) != Units::npos
+    return call.size() > 1 ? std::ranges::binary_search(set, unit)
                            : u_isUWhiteSpace(static_cast<UChar32>(unit)) != 0;
   };
   std::u32string_view rest = text;
@@ -185,12 +192,15 @@ Value Reverse(const Call& call) {
 Value Split(const Call& call) {
   const std::string_view delimiter = call.size() > 1 ? call.bytes(1) : ",";
   Values parts;
+  const auto add = [&](std::string_view part) {
+    CheckElements("SPLIT", parts.size() + 1);
+    parts.emplace_back(part);
+  };
   if (delimiter.empty() && !call.bytes(0).empty()) {
     for (std::string_view rest = call.bytes(0); !rest.empty(); rest = Skip(call, rest, 1))
-      parts.emplace_back(First(call, rest, 1));
+      add(First(call, rest, 1));
   } else {
-    for (const std::string_view part : absl::StrSplit(call.bytes(0), delimiter))
-      parts.emplace_back(part);
+    for (const std::string_view part : absl::StrSplit(call.bytes(0), delimiter)) add(part);
   }
   return parts;
 }
@@ -198,13 +208,19 @@ Value Split(const Call& call) {
 Value Translate(const Call& call) {
   const Units from = UnitsAt(call, 1);
   const Units to = UnitsAt(call, 2);
-  for (size_t i = 0; i < from.size(); ++i) {
-    if (from.find(from[i]) != i) Fail("Duplicate character in TRANSLATE source characters");
+  absl::flat_hash_map<char32_t, size_t> places;
+  for (const char32_t unit : from) {
+    if (!places.emplace(unit, places.size()).second)
+      Fail("Duplicate character in TRANSLATE source characters");
   }
   Units text;
   for (const char32_t unit : UnitsAt(call, 0)) {
-    const size_t index = from.find(unit);
-    if (index == Units::npos || index < to.size()) text += index == Units::npos ? unit : to[index];
+    const auto place = places.find(unit);
+    if (place == places.end()) {
+      text += unit;
+    } else if (place->second < to.size()) {
+      text += to[place->second];
+    }
   }
   return Joined(call, text);
 }
@@ -218,6 +234,7 @@ Value FirstUnit(const Call& call) {
 }
 
 Value ToCodePoints(const Call& call) {
+  CheckElements("TO_CODE_POINTS", Length(call, call.bytes(0)));
   Values codes;
   for (const char32_t unit : UnitsAt(call, 0)) codes.emplace_back(int64_t{unit});
   return codes;

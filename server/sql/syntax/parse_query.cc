@@ -221,7 +221,8 @@ ast::FromPtr Parser::From() {
   const Nesting nesting(*this);
   ast::FromPtr left = FromItem();
   for (int joins = 0; !SeesSetOperator(); ++joins) {
-    if (joins > limits::kSyntaxNesting) FailAt(Here(), "The query has too many joins");
+    if (joins > limits::kSyntaxNesting)
+      FailAt(Here(), "The query has too many joins; the limit is ", limits::kSyntaxNesting);
     ast::FromPtr join = MakeFrom(Source::kJoin, Here(), left);
     join->cross = Accept(",") || Accept("CROSS JOIN");
     if (!join->cross) {

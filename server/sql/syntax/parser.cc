@@ -44,7 +44,8 @@ ExprPtr MakeExpr(Expr::Kind kind, Location where, Exprs args) {
   expr->kind = kind;
   expr->where = where;
   for (const ExprPtr& arg : args) expr->depth = std::max(expr->depth, arg->depth + 1);
-  if (expr->depth > limits::kPlanDepth) FailAt(where, "The expression is nested too deeply");
+  if (expr->depth > limits::kPlanDepth)
+    FailAt(where, "The expression is nested too deeply; the limit is ", limits::kPlanDepth);
   expr->args = std::move(args);
   return expr;
 }
@@ -72,7 +73,7 @@ ExprPtr MakeLiteral(Value value, Type type, Location where) {
 
 Parser::Nesting::Nesting(Parser& parser) : parser_(parser) {
   if (++parser.nesting_ > limits::kSyntaxNesting) {
-    FailAt(parser.Here(), "The query is nested too deeply");
+    FailAt(parser.Here(), "The query is nested too deeply; the limit is ", limits::kSyntaxNesting);
   }
 }
 
