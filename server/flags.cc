@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 
 #include <CLI/CLI.hpp>
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 namespace sluice {
 namespace {
@@ -76,6 +79,30 @@ void CompleteSeeds(config::Seeds& seeds) {
     throw CLI::ValidationError("--dataset", "give its project with --project");
 }
 
+// Half of the memory that the machine, the container and ulimit allow, up to 4 GiB.
+int64_t DefaultQueryMemory() {
+  uint64_t allowed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char* file :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (uint64_t bytes = 0; std::ifstream(file) >> bytes) allowed = std::min(allowed, bytes);
+  }
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0)
+      allowed = std::min<uint64_t>(allowed, limit.rlim_cur);
+  }
+  return static_cast<int64_t>(std::min(allowed / 2, uint64_t{4} << 30));
+}
+
+void AddQueryLimits(CLI::App& app, Flags& flags) {
+  AddDuration(app, "--job-timeout", flags.job_timeout, "How long a BigQuery job may run");
+  flags.query_memory = DefaultQueryMemory();
+  app.add_option("--query-memory", flags.query_memory,
+                 "Memory for all running queries; half of what there is, up to 4GiB, by default")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->check(CLI::Range(int64_t{1} << 20, int64_t{1} << 50).description(""))
+      ->type_name("SIZE");
+}
+
 // Kubernetes sets such as SLUICE_PORT=tcp://10.0.0.1:8085 in the pods beside a service of that
 // name.
 bool IsServiceLink(const std::string& variable) {
@@ -115,6 +142,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   AddDuration(app, "--buffer-time", flags.buffer_time,
               "How long rows stay in the streaming buffer");
   AddDuration(app, "--pull-wait", flags.pull_wait, "How long an empty Pull is held");
+  AddQueryLimits(app, flags);
   app.add_flag("--lenient", flags.lenient,
                "Accept what other emulators accept and production refuses");
   const std::map<std::string, log::Level> levels = {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <variant>
 
 #include <absl/time/time.h>
@@ -16,6 +17,8 @@ struct Flags {
   storage::Store::Options store = {.folder = "sluice-data"};
   absl::Duration buffer_time = absl::Seconds(30);
   absl::Duration pull_wait = absl::Seconds(20);
+  absl::Duration job_timeout = absl::Hours(6);
+  int64_t query_memory = 0;
   bool lenient = false;
   std::string bucket_dir;
   std::string storage_endpoint;  // Empty, or SCHEME://HOST[:PORT].

@@ -71,6 +71,8 @@ absl::Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto services,
                    control::Services::Open(*store, {.buffer_time = flags.buffer_time,
                                                     .pull_wait = flags.pull_wait,
+                                                    .job_timeout = flags.job_timeout,
+                                                    .query_memory = flags.query_memory,
                                                     .lenient = flags.lenient,
                                                     .bucket_dir = flags.bucket_dir,
                                                     .storage_endpoint = flags.storage_endpoint,

@@ -5,6 +5,7 @@
 #include "server/bigquery/files/bucket_sink.h"
 #include "server/bigquery/inspection.h"
 #include "server/bigquery/rest/routes.h"
+#include "server/bigquery/rest/uploads.h"
 #include "server/bigquery/rpc/read_service.h"
 #include "server/bigquery/rpc/write_service.h"
 #include "server/bigquery/sink.h"
@@ -19,7 +20,7 @@ class Service final : public Module {
   explicit Service(const ModuleOptions& options)
       : catalog_({options.store, options.runtime, options.buffer_time}, options.on_tables_changed),
         buckets_(options.bucket_dir, options.storage_endpoint),
-        jobs_(catalog_, buckets_, options.lenient) {}
+        jobs_(catalog_, buckets_, {options.lenient, options.job_timeout, options.query_memory}) {}
 
   absl::Status Load() {
     RETURN_IF_ERROR(catalog_.Load());
@@ -28,9 +29,10 @@ class Service final : public Module {
   }
 
   void Register(transport::MethodTable& table) override {
-    rest::AddRoutes(catalog_, jobs_, table);
+    rest::AddRoutes(catalog_, jobs_, uploads_, table);
     AddWriteService(catalog_, open_calls_, table);
-    AddReadService(read_sessions_, catalog_.environment().runtime.workers, open_calls_, table);
+    AddReadService(read_sessions_, jobs_, catalog_.environment().runtime.workers, open_calls_,
+                   table);
   }
 
   absl::Status Replace(const ProjectScope& project, const storage::Copies& copies,
@@ -39,6 +41,7 @@ class Service final : public Module {
     RETURN_IF_ERROR(read_sessions_.StageReset(project, batch));
     RETURN_IF_ERROR(catalog_.Replace(project, copies, batch, write));
     jobs_.Forget(project);
+    uploads_->Forget(project);
     open_calls_.Finish(project, errors::EntityNotFound());
     return absl::OkStatus();
   }
@@ -94,6 +97,7 @@ class Service final : public Module {
   files::Buckets buckets_;
   jobs::Jobs jobs_;
   ReadSessions read_sessions_{catalog_, jobs_};
+  const std::shared_ptr<rest::Uploads> uploads_ = std::make_shared<rest::Uploads>();
   Sink sink_{catalog_};
   files::BucketSink bucket_sink_{buckets_};
   OpenCalls open_calls_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -33,6 +34,8 @@ struct ModuleOptions {
   std::function<void()> on_tables_changed = [] {};
   std::string bucket_dir;
   std::string storage_endpoint;  // If set, it takes the place of `bucket_dir`.
+  absl::Duration job_timeout = absl::Hours(6);
+  int64_t query_memory = int64_t{4} << 30;
 };
 
 class Module {

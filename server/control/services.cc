@@ -1,9 +1,13 @@
 #include "server/control/services.h"
 
+#include <algorithm>
+#include <array>
+
 #include "server/console/console.h"
 #include "server/control/metrics.h"
 #include "server/control/project_lookups.h"
 #include "server/transport/errors.h"
+#include "server/transport/payload.h"
 
 namespace sluice::control {
 namespace {
@@ -13,6 +17,19 @@ using transport::PathVariables;
 
 transport::HttpResponse PlainText(std::string text) {
   return {200, std::move(text), "text/plain; charset=UTF-8"};
+}
+
+// Parsing a request can take many times its size. The calls named here check sizes of their own.
+void LimitRequestSizes(transport::MethodTable& table) {
+  constexpr auto kOwnLimits = std::to_array<std::string_view>(
+      {".Publish", ".Acknowledge", ".ModifyAckDeadline", ".ApplyConfig"});
+  for (const auto& [name, method] : table.methods()) {
+    if (!method.unary || std::ranges::count(kOwnLimits, name.substr(name.rfind('.'))) > 0) continue;
+    table.AddUnary(name, [handler = method.unary](std::shared_ptr<transport::UnaryCall> call) {
+      if (call->request().size() <= transport::kLargestApiRequest) return handler(std::move(call));
+      call->Reply(transport::PayloadTooLarge(transport::kLargestApiRequest));
+    });
+  }
 }
 
 absl::StatusOr<std::shared_ptr<const transport::MethodTable>> OpenCopy(
@@ -28,7 +45,8 @@ Services::Services(storage::Store& store, const Options& options)
       clock_control_(store, runtime_),
       bigquery_({store, runtime_, options.buffer_time, options.lenient,
                  [this] { runtime_.workers.Post([this] { pubsub_.OnTablesChanged(); }); },
-                 options.bucket_dir, options.storage_endpoint}),
+                 options.bucket_dir, options.storage_endpoint, options.job_timeout,
+                 options.query_memory}),
       pubsub_({store, runtime_, bigquery_, bigquery_, options.pull_wait, options.lenient,
                &faults_.rules()}),
       config_({store, table_, std::bind_front(OpenCopy, options)},
@@ -50,6 +68,7 @@ absl::StatusOr<std::unique_ptr<Services>> Services::Open(storage::Store& store,
   AddProjectLookups(services->table_, store);
   services->inspection_.Register(services->table_);
   services->faults_.Register(services->table_);
+  LimitRequestSizes(services->table_);
   console::Register(services->table_);
   AddMetricsRoute(services->table_, services->faults_.methods());
   services->AddEmulatorRoutes(options.shut_down);

@@ -22,6 +22,8 @@ class Services {
   struct Options {
     absl::Duration buffer_time;
     absl::Duration pull_wait;
+    absl::Duration job_timeout;
+    int64_t query_memory;
     bool lenient;
     std::string bucket_dir;
     std::string storage_endpoint;

@@ -59,8 +59,11 @@ bool IsText(std::string_view text) { return text.empty() || utf8_range::IsStruct
 
 absl::Status Rules::UnlessLenient(absl::Status verdict) const {
   if (verdict.ok() || lenient_) return absl::OkStatus();
-  log::Warning(
-      absl::StrCat("Refused as production does (--lenient accepts it): ", verdict.message()));
+  // What it quotes may be part of a message.
+  static const LazyRE2 kQuoted = {R"re("(?:[^"\\]|\\.)*")re"};
+  std::string reason(verdict.message());
+  RE2::GlobalReplace(&reason, *kQuoted, "\"...\"");
+  log::Warning("Refused as production does (--lenient accepts it): " + reason);
   return verdict;
 }
 

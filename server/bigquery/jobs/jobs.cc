@@ -10,11 +10,13 @@
 #include "server/bigquery/jobs/configuration.h"
 #include "server/bigquery/jobs/external_table.h"
 #include "server/bigquery/jobs/extract.h"
+#include "server/bigquery/jobs/idle_transaction.h"
 #include "server/bigquery/jobs/load_job.h"
 #include "server/bigquery/jobs/query_job.h"
 #include "server/bigquery/jobs/table_source.h"
 #include "server/common/log.h"
 #include "server/common/status.h"
+#include "server/sql/guards.h"
 #include "server/sql/syntax/parser.h"
 
 namespace sluice::bigquery::jobs {
@@ -24,6 +26,7 @@ constexpr size_t kThreads = 16;
 constexpr size_t kKeptJobs = 10'000;
 constexpr size_t kMostUnfinishedJobs = 1000;
 constexpr absl::Duration kIdleSession = absl::Hours(24);
+constexpr absl::Duration kTimeToPark = absl::Seconds(3);
 
 storage::Key JobsOf(const std::string& project) { return keys::Jobs().Text(project).Text("/"); }
 storage::Key KeyOf(const JobName& name) { return JobsOf(name.project).Text(name.job); }
@@ -46,11 +49,21 @@ absl::Status Outcome(absl::FunctionRef<void()> work) {
     return absl::IsResourceExhausted(error.status())
                ? errors::WithReason("resourcesExceeded", error.what())
                : error.status();
+  } catch (const std::bad_alloc&) {
+    return errors::WithReason("resourcesExceeded",
+                              "Resources exceeded: the server is out of memory.");
   } catch (const std::exception& error) {
     // Clients would retry an internalError for minutes.
     return errors::WithReason("invalidQuery",
                               absl::StrCat("Sluice failed to run the statement: ", error.what()));
   }
+}
+
+// The same for work that `cancellation` is to stop, even while it is being analyzed.
+absl::Status Outcome(const sql::Cancellation& cancellation, absl::FunctionRef<void()> work) {
+  const auto check = [&] { cancellation.Check(); };
+  const sql::Interruptible interruptible(check);
+  return Outcome(work);
 }
 
 void Start(Json& job, absl::Time now) {
@@ -105,6 +118,7 @@ struct Jobs::Running {
   const Json accepted;
   std::shared_ptr<const TemporaryFile> upload;
   sql::Cancellation cancellation;
+  std::atomic<int64_t> exceeded_millis = -1;     // The time limit that stopped it.
   std::vector<std::shared_ptr<Waiter>> waiters;  // Guarded by the mutex.
 };
 
@@ -112,7 +126,8 @@ struct Jobs::OpenSession {
   std::string project;
   std::mutex running;  // A session runs one job at a time.
   Session state;
-  absl::Time used;  // Guarded by the mutex of Jobs.
+  Timer parking;
+  Timer expiry;  // Guarded by the mutex of Jobs.
 };
 
 absl::Status ErrorOf(const Json& job) {
@@ -124,12 +139,12 @@ absl::Status ErrorOf(const Json& job) {
                                : errors::WithReason(reason, TextOf(error, "message"));
 }
 
-Jobs::Jobs(Catalog& catalog, const files::Buckets& buckets, bool lenient)
+Jobs::Jobs(Catalog& catalog, const files::Buckets& buckets, const Options& options)
     : catalog_(catalog),
       buckets_(buckets),
       environment_(catalog.environment()),
-      lenient_(lenient),
-      engine_(std::make_unique<sql::Engine>()),
+      options_(options),
+      engine_(std::make_unique<sql::Engine>(options.query_memory)),
       threads_(kThreads) {}
 
 Jobs::~Jobs() { CancelAll(ProjectScope()); }
@@ -141,6 +156,11 @@ void Jobs::CancelAll(const ProjectScope& project) {
     for (const auto& [name, running] : running_) {
       if (!project.Has(name.project)) continue;
       running->cancellation.Cancel();
+      idle = false;
+    }
+    for (const auto& [cancellation, owner] : project_by_task_) {
+      if (!project.Has(owner)) continue;
+      cancellation->Cancel();
       idle = false;
     }
     return idle;
@@ -202,18 +222,43 @@ absl::Status Jobs::Insert(const std::string& project, const Json& sent, absl::Du
     const std::lock_guard lock(mutex_);
     if (named && Get(name).ok())
       return absl::AlreadyExistsError("Already Exists: Job " + TextOf(running->accepted, "id"));
-    if (running_.size() >= kMostUnfinishedJobs)
-      return errors::WithReason("quotaExceeded",
-                                "Quota exceeded: too many jobs are waiting to run.");
+    RETURN_IF_ERROR(CheckRoom());
     if (!dry_run)
       RETURN_IF_ERROR(environment_.store.Put(KeyOf(name), Serialize(running->accepted)));
     running_[name] = running;
     if (dry_run || wait > absl::ZeroDuration())
       AddWaiter(running, dry_run ? absl::InfiniteDuration() : wait, std::exchange(reply, nullptr));
   }
-  threads_.Post([this, running] { Run(*running); });
+  threads_.Post([this, running] { Run(running); });
   if (reply) reply(running->accepted);
   return absl::OkStatus();
+}
+
+absl::Status Jobs::CheckRoom() const {
+  if (running_.size() + project_by_task_.size() < kMostUnfinishedJobs) return absl::OkStatus();
+  return errors::WithReason(
+      "quotaExceeded",
+      absl::StrCat("Quota exceeded: too many jobs are waiting to run. The limit is ",
+                   kMostUnfinishedJobs, "."));
+}
+
+absl::StatusOr<std::function<void()>> Jobs::RunTask(const std::string& project, Task task) {
+  const auto cancellation = std::make_shared<sql::Cancellation>();
+  {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(CheckRoom());
+    project_by_task_[cancellation] = project;
+  }
+  const auto cancel = [cancellation] { cancellation->Cancel(); };
+  threads_.Post([this, cancellation, cancel, task = std::move(task)] {
+    Clock& clock = environment_.runtime.real_clock;
+    const Timer timeout = clock.Schedule(clock.Now() + options_.timeout, cancel);
+    task(*cancellation);
+    const std::lock_guard lock(mutex_);
+    project_by_task_.erase(cancellation);
+    idle_.notify_all();
+  });
+  return cancel;
 }
 
 void Jobs::AddWaiter(const std::shared_ptr<Running>& running, absl::Duration wait, Callback reply) {
@@ -239,17 +284,32 @@ absl::Status Jobs::Await(const JobName& name, absl::Duration wait, Callback repl
   return absl::OkStatus();
 }
 
-void Jobs::Run(Running& running) {
-  Json job = running.accepted;
+void Jobs::Run(const std::shared_ptr<Running>& running) {
+  Json job = running->accepted;
   const JobName name = NameOf(job);
-  Timer timeout;
-  if (const int64_t millis = IntegerOf(job["configuration"], "jobTimeoutMs"); millis > 0) {
-    timeout = environment_.runtime.clock.Schedule(
-        absl::FromUnixMillis(CreationTime(job)) + absl::Milliseconds(millis),
-        [this, name] { Cancel(name).IgnoreError(); });
+  Runtime& runtime = environment_.runtime;
+  const auto stop_after = [&running](absl::Duration limit) {
+    return [weak = std::weak_ptr(running), limit] {
+      if (const auto late = weak.lock()) {
+        late->exceeded_millis = absl::ToInt64Milliseconds(limit);
+        late->cancellation.Cancel();
+      }
+    };
+  };
+  std::vector<Timer> timeouts;
+  timeouts.push_back(runtime.real_clock.Schedule(runtime.real_clock.Now() + options_.timeout,
+                                                 stop_after(options_.timeout)));
+  if (const auto asked = absl::Milliseconds(IntegerOf(job["configuration"], "jobTimeoutMs"));
+      asked > absl::ZeroDuration())
+    timeouts.push_back(
+        runtime.clock.Schedule(absl::FromUnixMillis(CreationTime(job)) + asked, stop_after(asked)));
+  absl::Status outcome = Outcome(running->cancellation, [&] { Execute(*running, job); });
+  timeouts.clear();
+  if (const int64_t limit = running->exceeded_millis;
+      limit >= 0 && errors::ReasonOf(outcome) == "stopped") {
+    outcome = errors::WithReason("stopped", "Job execution was cancelled: Job timed out after " +
+                                                absl::FormatDuration(absl::Milliseconds(limit)));
   }
-  const absl::Status outcome = Outcome([&] { Execute(running, job); });
-  timeout = {};
   Finish(job, outcome, environment_.runtime.clock.Now());
   if (Member(job["configuration"], "dryRun") == true) {
     job["jobReference"].erase("jobId");
@@ -258,7 +318,7 @@ void Jobs::Run(Running& running) {
     log::Error(absl::StrCat("Job ", name.job, " could not be stored: ", recorded.message()));
   }
   std::unique_lock lock(mutex_);
-  const auto waiters = std::move(running.waiters);
+  const auto waiters = std::move(running->waiters);
   running_.erase(name);
   idle_.notify_all();
   lock.unlock();
@@ -272,11 +332,12 @@ void Jobs::Execute(Running& running, Json& job) {
   const std::lock_guard one_at_a_time(open->running);
   Session& session = open->state;
   const absl::Cleanup close = [&] {
-    if (!session.id.empty() && !session.ended) return;
+    if (!session.id.empty() && !session.ended) return ParkSoon(open);
     DropTemporaryTables(catalog_, session);
     const std::lock_guard lock(mutex_);
     sessions_.erase(session.id);
   };
+  ResumeTransaction(session);
   if (query.contains("defaultDataset"))
     session.defaults = TableNamed(query["defaultDataset"]).parent;
   JobContext context{catalog_,
@@ -302,7 +363,7 @@ void Jobs::Execute(Running& running, Json& job) {
                    });
   }
   if (query.is_null()) return Statement(context, {}).Copy(configuration["copy"]);
-  CheckDialect(query, lenient_);
+  CheckDialect(query, options_.lenient);
   absl::Time now = absl::InfinitePast();
   RunQuery(context, job, !session.id.empty(), [this, &now](Json child) {
     // Clients put a script's jobs in order by their creation times.
@@ -313,6 +374,18 @@ void Jobs::Execute(Running& running, Json& job) {
   });
 }
 
+void Jobs::ParkSoon(const std::shared_ptr<OpenSession>& open) {
+  if (!open->state.transaction) return;
+  Runtime& runtime = environment_.runtime;
+  open->parking = runtime.real_clock.Schedule(
+      runtime.real_clock.Now() + kTimeToPark, [&runtime, weak = std::weak_ptr(open)] {
+        const std::shared_ptr<OpenSession> idle = weak.lock();
+        if (idle == nullptr) return;
+        if (const std::unique_lock lock(idle->running, std::try_to_lock); lock)
+          ParkTransaction(idle->state, runtime.clock.Now() + kIdleSession);
+      });
+}
+
 // A job outside any session gets one without an id.
 std::shared_ptr<Jobs::OpenSession> Jobs::SessionFor(Json& job) {
   const Json& query = Member(job["configuration"], "query");
@@ -320,10 +393,7 @@ std::shared_ptr<Jobs::OpenSession> Jobs::SessionFor(Json& job) {
   session->project = session->state.defaults.project = NameOf(job).project;
   const bool creates = Member(query, "createSession") == true;
   if (!creates && !query.contains("connectionProperties")) return session;
-  const absl::Time now = environment_.runtime.clock.Now();
   const std::lock_guard lock(mutex_);
-  std::erase_if(sessions_,
-                [&](const auto& entry) { return entry.second->used + kIdleSession < now; });
   if (creates) {
     sessions_[session->state.id = EncodeId(sql::Check(environment_.store.NewId()))] = session;
   } else {
@@ -331,7 +401,11 @@ std::shared_ptr<Jobs::OpenSession> Jobs::SessionFor(Json& job) {
     if (found == sessions_.end()) throw sql::Error(InvalidArgument("Invalid input session id."));
     session = found->second;
   }
-  session->used = now;
+  Clock& clock = environment_.runtime.clock;
+  session->expiry = clock.Schedule(clock.Now() + kIdleSession, [this, id = session->state.id] {
+    const std::lock_guard expiring(mutex_);
+    sessions_.erase(id);
+  });
   job["statistics"]["sessionInfo"]["sessionId"] = session->state.id;
   return session;
 }
@@ -395,7 +469,7 @@ absl::Status Jobs::DescribeView(const std::string& project, Json& table) {
   sql::Cancellation never;
   JobContext context{catalog_, buckets_, *engine_, never, session, project};
   return Outcome([&] {
-    if (table.contains("view")) CheckDialect(view, lenient_);
+    if (table.contains("view")) CheckDialect(view, options_.lenient);
     Statement(context, {}).DescribeView(project, table);
   });
 }
@@ -406,7 +480,8 @@ absl::Status Jobs::DescribeFiles(Json& table) const {
 }
 
 absl::StatusOr<TableName> Jobs::Restrict(std::shared_ptr<Table> table, View view,
-                                         const std::string& condition, const Fields& wanted) {
+                                         const std::string& condition, const Fields& wanted,
+                                         sql::Cancellation& cancellation) {
   const auto state = std::make_shared<const Mutation>(std::move(table), std::move(view));
   const TableDefinition& definition = *state->view.definition;
   const Fields& fields = definition.fields;
@@ -427,10 +502,10 @@ absl::StatusOr<TableName> Jobs::Restrict(std::shared_ptr<Table> table, View view
   }
 
   Session session;
-  sql::Cancellation never;
-  JobContext context{catalog_, buckets_, *engine_, never, session, definition.name.parent.project};
+  JobContext context{catalog_,     buckets_, *engine_,
+                     cancellation, session,  definition.name.parent.project};
   TableName result;
-  RETURN_IF_ERROR(Outcome([&] {
+  RETURN_IF_ERROR(Outcome(cancellation, [&] {
     const sql::Bindings none;
     Statement statement(context, none);
     const sql::Plan plan = statement.analyzer().Restriction(

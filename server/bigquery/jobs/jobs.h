@@ -17,8 +17,9 @@
 #include "server/common/worker_pool.h"
 
 namespace sluice::sql {
+class Cancellation;
 class Engine;
-}
+}  // namespace sluice::sql
 
 namespace sluice::bigquery::jobs {
 
@@ -34,7 +35,13 @@ struct JobName {
 // it is accepted. Thread-safe.
 class Jobs {
  public:
-  Jobs(Catalog& catalog, const files::Buckets& buckets, bool lenient);
+  struct Options {
+    bool lenient;
+    absl::Duration timeout;  // Of a job, in real time.
+    int64_t query_memory;
+  };
+
+  Jobs(Catalog& catalog, const files::Buckets& buckets, const Options& options);
   ~Jobs();
 
   absl::Status Load();
@@ -55,6 +62,11 @@ class Jobs {
   absl::StatusOr<Json> Cancel(const JobName& name);
   absl::Status Delete(const JobName& name);
 
+  // Runs work that is no job as if it were one: on these threads, and within their time limit and
+  // the reach of a reset. The result cancels it.
+  using Task = std::function<void(sql::Cancellation&)>;
+  absl::StatusOr<std::function<void()>> RunTask(const std::string& project, Task task);
+
   // If the table resource is that of a view, checks its query and sets its schema.
   absl::Status DescribeView(const std::string& project, Json& table);
   // If the table resource is that of an external table, completes its schema.
@@ -62,7 +74,8 @@ class Jobs {
   // A hidden table with the rows of `view` for which `condition` holds, and the `wanted` columns:
   // some of the table's, in order, then any pseudocolumns, which it stores under their StandIn.
   absl::StatusOr<TableName> Restrict(std::shared_ptr<Table> table, View view,
-                                     const std::string& condition, const Fields& wanted);
+                                     const std::string& condition, const Fields& wanted,
+                                     sql::Cancellation& cancellation);
   static std::string StandIn(const std::string& pseudocolumn) { return "#" + pseudocolumn; }
 
  private:
@@ -71,9 +84,11 @@ class Jobs {
   struct OpenSession;
 
   void AddWaiter(const std::shared_ptr<Running>& running, absl::Duration wait, Callback reply);
-  void Run(Running& running);
+  absl::Status CheckRoom() const;
+  void Run(const std::shared_ptr<Running>& running);
   void Execute(Running& running, Json& job);
   std::shared_ptr<OpenSession> SessionFor(Json& job);
+  void ParkSoon(const std::shared_ptr<OpenSession>& open);
   // Stores a job that is done, and lets the oldest go.
   absl::Status Record(const Json& job);
   void CancelAll(const ProjectScope& project);
@@ -81,12 +96,13 @@ class Jobs {
   Catalog& catalog_;
   const files::Buckets& buckets_;
   const Environment& environment_;
-  const bool lenient_;
+  const Options options_;
   const std::unique_ptr<sql::Engine> engine_;
 
   std::mutex mutex_;
   std::condition_variable idle_;
   std::map<JobName, std::shared_ptr<Running>> running_;
+  std::map<std::shared_ptr<sql::Cancellation>, std::string> project_by_task_;
   std::deque<JobName> finished_;
   std::map<std::string, std::shared_ptr<OpenSession>> sessions_;
   WorkerPool threads_;

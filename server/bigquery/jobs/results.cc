@@ -24,6 +24,8 @@ namespace {
 
 using sql::Check;
 
+constexpr int64_t kLargestResult = int64_t{10} << 30;
+
 constexpr absl::Duration kHiddenTableLifetime = absl::Hours(24);
 constexpr std::array kLayout = {"timePartitioning", "rangePartitioning", "clustering"};
 
@@ -119,6 +121,7 @@ TableName Statement::StoreResult(const sql::Plan& plan, const Json& schema) {
   if (!draft.ok()) sql::Fail(draft.status().message());
   Mutation mutation{*draft, Check((*draft)->Pin())};
   bool installed = false;
+  int64_t bytes = 0;
   const auto commit = [&](storage::Batch& batch) {
     return CommitMutations(std::array{&std::as_const(mutation)}, batch);
   };
@@ -129,6 +132,11 @@ TableName Statement::StoreResult(const sql::Plan& plan, const Json& schema) {
     mutation.added.clear();
   };
   RowWriter writer(mutation.view.definition, ColumnsOf(plan, schema), [&](Mutation::Block block) {
+    bytes += std::ssize(block.rows.block);
+    if (bytes > kLargestResult) {
+      throw sql::Error(errors::WithReason("responseTooLarge",
+                                          "Response too large to return: the limit is 10 GiB."));
+    }
     if (!mutation.added.empty()) write();
     mutation.added.push_back(std::move(block));
   });

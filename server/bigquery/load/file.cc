@@ -24,6 +24,7 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr size_t kReadBytes = 256 << 10;
+constexpr int64_t kLargestInflatedUpload = 1 << 30;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 // How files start that are not UTF-8 text, and what to do about them.
@@ -108,6 +109,8 @@ absl::StatusOr<std::shared_ptr<TemporaryFile>> Gunzip(std::shared_ptr<const Temp
     for (auto bytes = file.Take(stream->Read(kReadBytes)); bytes->size() > 0;
          bytes = file.Take(stream->Read(kReadBytes))) {
       RETURN_IF_ERROR(plain->Append(std::string_view(*bytes)));
+      if (plain->size() > kLargestInflatedUpload)
+        return InvalidArgument("The request body is larger than 1 GiB once it is decompressed.");
     }
   } catch (const sql::Error&) {
     return InvalidArgument("The request body is not valid gzip.");

@@ -15,6 +15,8 @@
 #include "server/bigquery/tables/keys.h"
 #include "server/common/status.h"
 #include "server/iam/policies.h"
+#include "server/transport/errors.h"
+#include "server/transport/payload.h"
 #include "server/values/text.h"
 
 namespace sluice::bigquery::rest {
@@ -116,6 +118,11 @@ transport::HttpHandler Refuse(absl::Status error) {
   };
 }
 
+absl::Status CheckBodySize(const transport::HttpRequest& http) {
+  if (http.body.size() <= transport::kLargestApiRequest) return absl::OkStatus();
+  return transport::PayloadTooLarge(transport::kLargestApiRequest);
+}
+
 void AddPolicyRoutes(Catalog& catalog, transport::MethodTable& table) {
   const auto find = [&catalog](std::string_view path) -> absl::StatusOr<storage::Key> {
     ASSIGN_OR_RETURN(const TableName name, TableName::ParsePath(path));
@@ -129,6 +136,8 @@ void AddPolicyRoutes(Catalog& catalog, transport::MethodTable& table) {
       table.AddHttp(
           "POST", absl::StrCat(prefix, "/{table=projects/*/datasets/*/tables/*}:", verb),
           [policies, verb](const auto& call, const transport::PathVariables& path) {
+            if (const absl::Status size = CheckBodySize(call->request()); !size.ok())
+              return call->Reply(ToHttp(size));
             call->Reply(ToHttp(policies->Answer(path.at("table"), verb, call->request().body)));
           });
     }
@@ -182,13 +191,15 @@ absl::StatusOr<std::string> Request::Choice(std::string_view name,
 }
 
 absl::StatusOr<Json> Request::Body() const {
+  RETURN_IF_ERROR(CheckBodySize(http));
   absl::StatusOr<Json> body = ParseJson(http.body.empty() ? "{}" : std::string_view(http.body));
   if (body.ok() && body->is_object()) return body;
   return InvalidArgument("Invalid JSON payload received: ",
                          body.ok() ? "expected an object" : body.status().message(), ".");
 }
 
-void AddRoutes(Catalog& catalog, jobs::Jobs& jobs, transport::MethodTable& table) {
+void AddRoutes(Catalog& catalog, jobs::Jobs& jobs, const std::shared_ptr<Uploads>& uploads,
+               transport::MethodTable& table) {
   AddDiscovery(table);
   AddPolicyRoutes(catalog, table);
   const auto scans = std::make_shared<ParkedScans>(catalog.environment().runtime.real_clock);
@@ -210,8 +221,8 @@ void AddRoutes(Catalog& catalog, jobs::Jobs& jobs, transport::MethodTable& table
   }
   table.AddHttp(
       "*", "/upload/bigquery/v2/projects/{project}/jobs",
-      [&catalog, &jobs, scans, uploads = std::make_shared<Uploads>()](
-          std::shared_ptr<transport::HttpCall> call, transport::PathVariables path) {
+      [&catalog, &jobs, scans, uploads](std::shared_ptr<transport::HttpCall> call,
+                                        transport::PathVariables path) {
         catalog.environment().runtime.workers.Post(
             [&catalog, &jobs, scans, uploads, call = std::move(call), path = std::move(path)] {
               auto response = uploads->Serve({catalog, jobs, *scans, call->request(), path});

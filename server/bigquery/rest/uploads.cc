@@ -1,5 +1,8 @@
 #include "server/bigquery/rest/uploads.h"
 
+#include <algorithm>
+#include <atomic>
+
 #include <absl/strings/match.h>
 #include <absl/strings/strip.h>
 #include <nlohmann/json.hpp>
@@ -8,6 +11,8 @@
 #include "server/bigquery/jobs/configuration.h"
 #include "server/bigquery/load/file.h"
 #include "server/common/status.h"
+#include "server/transport/errors.h"
+#include "server/transport/payload.h"
 #include "server/values/scanner.h"
 #include "server/values/text.h"
 
@@ -19,6 +24,7 @@ using transport::HttpResponse;
 constexpr int64_t kLargestJob = 10 << 20;
 constexpr int64_t kLongestEnding = 4096;  // Of a multipart body, from its last boundary on.
 constexpr absl::Duration kIdleSession = absl::Hours(1);
+constexpr size_t kMostSessions = 256;  // Each may hold a file open.
 
 absl::StatusOr<Json> ParseJob(std::string_view text) {
   absl::StatusOr<Json> job = ParseJson(text);
@@ -102,6 +108,10 @@ absl::StatusOr<ContentRange> ParseRange(std::string_view header, int64_t body_si
 }  // namespace
 
 struct Uploads::Session {
+  std::string project;
+  std::atomic<int64_t> used_nanos = 0;
+  std::atomic<bool> finished = false;
+
   std::mutex mutex;
   Json job;
   std::shared_ptr<TemporaryFile> file;
@@ -115,7 +125,9 @@ absl::StatusOr<HttpResponse> Uploads::Serve(const Request& request) {
   if (absl::EqualsIgnoreCase(request.Header("content-encoding"), "gzip")) {
     ASSIGN_OR_RETURN(body, load::Gunzip(body));
   }
-  if (request.http.query.contains("upload_id")) return Resume(request, body);
+  // A page can make a browser send a GET, and an empty request would finish an upload.
+  if (request.http.method != "GET" && request.http.query.contains("upload_id"))
+    return Resume(request, body);
   const std::string type = request.Text("uploadType");
   if (request.http.method == "POST" && type == "multipart") return Multipart(request, *body);
   if (request.http.method == "POST" && type == "resumable") return Begin(request, *body);
@@ -131,11 +143,15 @@ absl::StatusOr<HttpResponse> Uploads::Begin(const Request& request, const Tempor
       jobs::ReadConfiguration(Member(session->job, "configuration"), request.project()).status());
   ASSIGN_OR_RETURN(const uint64_t number, request.catalog.environment().store.NewId());
   const std::string id = EncodeId(number);
+  session->project = request.project();
   Renew(request, id, *session);
   const std::lock_guard lock(mutex_);
+  MakeRoom();
   sessions_[id] = session;
+  const char* const scheme =
+      request.Header("x-forwarded-proto") == "https" ? "https://" : "http://";
   return HttpResponse{
-      .headers = {{"Location", absl::StrCat("http://", request.Header("host"), request.http.path,
+      .headers = {{"Location", absl::StrCat(scheme, request.Header("host"), request.http.path,
                                             "?uploadType=resumable&upload_id=", id)}}};
 }
 
@@ -144,9 +160,10 @@ absl::StatusOr<HttpResponse> Uploads::Resume(const Request& request,
   const std::string id = request.Text("upload_id");
   std::unique_lock finding(mutex_);
   const auto found = sessions_.find(id);
-  if (found == sessions_.end()) {
+  if (found == sessions_.end() || found->second->project != request.project()) {
     return absl::NotFoundError(
-        "Not found: the upload has expired, or the server has restarted. Start it again.");
+        absl::StrCat("Not found: the upload has expired or given way to ", kMostSessions,
+                     " newer ones, or the server has restarted or been reset. Start it again."));
   }
   const std::shared_ptr<Session> session = found->second;
   if (request.http.method == "DELETE") {
@@ -165,6 +182,8 @@ absl::StatusOr<HttpResponse> Uploads::Resume(const Request& request,
     return InvalidArgument("The Content-Range '", request.Header("content-range"),
                            "' does not follow the ", held, " bytes received so far.");
   }
+  if (range.total.value_or(range.begin + body->size()) > transport::kLargestUpload)
+    return transport::PayloadTooLarge(transport::kLargestUpload);
   if (held == 0) {
     session->file = body;
   } else {
@@ -172,6 +191,7 @@ absl::StatusOr<HttpResponse> Uploads::Resume(const Request& request,
   }
   if (session->file->size() == range.total) {
     ASSIGN_OR_RETURN(session->last_response, StartJob(request, session->job, session->file));
+    session->finished = true;
     session->file = nullptr;
     session->job = nullptr;
     return *session->last_response;
@@ -185,8 +205,22 @@ absl::StatusOr<HttpResponse> Uploads::Resume(const Request& request,
   return incomplete;
 }
 
+void Uploads::Forget(const ProjectScope& project) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(sessions_, [&](const auto& entry) { return project.Has(entry.second->project); });
+}
+
+// Refusing the newcomer would let abandoned uploads hold up the others for an hour.
+void Uploads::MakeRoom() {
+  if (sessions_.size() < kMostSessions) return;
+  sessions_.erase(std::ranges::min_element(sessions_, {}, [](const auto& entry) {
+    return std::pair(!entry.second->finished, entry.second->used_nanos.load());
+  }));
+}
+
 void Uploads::Renew(const Request& request, const std::string& id, Session& session) {
   Clock& clock = request.catalog.environment().runtime.real_clock;
+  session.used_nanos = absl::ToUnixNanos(clock.Now());
   session.expiry = clock.Schedule(clock.Now() + kIdleSession, [weak = weak_from_this(), id] {
     if (const auto uploads = weak.lock()) {
       const std::lock_guard lock(uploads->mutex_);

@@ -8,6 +8,7 @@
 #include <absl/status/statusor.h>
 
 #include "server/bigquery/rest/request.h"
+#include "server/common/project_scope.h"
 
 namespace sluice::bigquery::rest {
 
@@ -15,6 +16,7 @@ namespace sluice::bigquery::rest {
 class Uploads : public std::enable_shared_from_this<Uploads> {
  public:
   absl::StatusOr<transport::HttpResponse> Serve(const Request& request);
+  void Forget(const ProjectScope& project);
 
  private:
   struct Session;
@@ -24,6 +26,8 @@ class Uploads : public std::enable_shared_from_this<Uploads> {
                                                  const std::shared_ptr<TemporaryFile>& body);
   // Forgets the session unless this is called again in time.
   void Renew(const Request& request, const std::string& id, Session& session);
+
+  void MakeRoom();
 
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Session>> sessions_;

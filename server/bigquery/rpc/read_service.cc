@@ -4,6 +4,7 @@
 
 #include "server/bigquery/rows/arrow_util.h"
 #include "server/common/status.h"
+#include "server/sql/execution/engine.h"
 
 namespace sluice::bigquery {
 namespace {
@@ -180,6 +181,24 @@ absl::StatusOr<api::SplitReadStreamResponse> Split(ReadSessions& sessions,
   return response;
 }
 
+void Create(ReadSessions& sessions, jobs::Jobs& jobs,
+            const std::shared_ptr<transport::UnaryCall>& call) {
+  const auto request = transport::ParseRequest<api::CreateReadSessionRequest>(call->request());
+  if (!request.ok()) return call->Reply(request.status());
+  const auto create = [&sessions, call, request = *request](sql::Cancellation& cancellation) {
+    const absl::StatusOr<api::ReadSession> session = sessions.Create(request, cancellation);
+    session.ok() ? call->Reply(session->SerializeAsString()) : call->Reply(session.status());
+  };
+  const api::ReadSession& wanted = request->read_session();
+  const absl::StatusOr<TableName> table = TableName::ParsePath(wanted.table());
+  if (wanted.read_options().row_restriction().empty() || !table.ok()) {
+    sql::Cancellation never;
+    return create(never);
+  }
+  absl::StatusOr<std::function<void()>> cancel = jobs.RunTask(table->parent.project, create);
+  cancel.ok() ? call->OnCancel(*std::move(cancel)) : call->Reply(cancel.status());
+}
+
 transport::UnaryHandler OnWorker(WorkerPool& workers, transport::UnaryHandler handler) {
   return [&workers, handler = std::move(handler)](std::shared_ptr<transport::UnaryCall> call) {
     workers.Post([&handler, call = std::move(call)] { handler(call); });
@@ -188,14 +207,12 @@ transport::UnaryHandler OnWorker(WorkerPool& workers, transport::UnaryHandler ha
 
 }  // namespace
 
-void AddReadService(ReadSessions& sessions, WorkerPool& workers, OpenCalls& open_calls,
-                    transport::MethodTable& table) {
+void AddReadService(ReadSessions& sessions, jobs::Jobs& jobs, WorkerPool& workers,
+                    OpenCalls& open_calls, transport::MethodTable& table) {
   using transport::MethodTable;
   table.AddService(kService, MethodTable::Rest::kNone);
-  table.AddUnary(
-      absl::StrCat(kService, ".CreateReadSession"),
-      OnWorker(workers, MethodTable::Adapt<api::CreateReadSessionRequest>(
-                            [&](const auto& request) { return sessions.Create(request); })));
+  table.AddUnary(absl::StrCat(kService, ".CreateReadSession"),
+                 OnWorker(workers, [&](const auto& call) { Create(sessions, jobs, call); }));
   table.AddUnary(
       absl::StrCat(kService, ".SplitReadStream"),
       OnWorker(workers, MethodTable::Adapt<api::SplitReadStreamRequest>(

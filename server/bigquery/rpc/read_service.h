@@ -6,8 +6,9 @@
 
 namespace sluice::bigquery {
 
-// google.cloud.bigquery.storage.v1.BigQueryRead. Its handlers run on workers.
-void AddReadService(ReadSessions& sessions, WorkerPool& workers, OpenCalls& open_calls,
-                    transport::MethodTable& table);
+// google.cloud.bigquery.storage.v1.BigQueryRead. Its handlers run on workers,
+// except that a row restriction, being SQL, runs among the jobs.
+void AddReadService(ReadSessions& sessions, jobs::Jobs& jobs, WorkerPool& workers,
+                    OpenCalls& open_calls, transport::MethodTable& table);
 
 }  // namespace sluice::bigquery

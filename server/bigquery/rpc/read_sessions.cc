@@ -198,7 +198,8 @@ absl::StatusOr<View> ReadSessions::Rewind(View view, const api::ReadSession& ses
 }
 
 absl::StatusOr<std::shared_ptr<Table>> ReadSessions::MaybeCopy(const std::shared_ptr<Table>& table,
-                                                               const api::ReadSession& session) {
+                                                               const api::ReadSession& session,
+                                                               sql::Cancellation& cancellation) {
   const Options& options = session.read_options();
   ASSIGN_OR_RETURN(View view, table->Pin());
   const auto definition = view.definition;
@@ -213,14 +214,14 @@ absl::StatusOr<std::shared_ptr<Table>> ReadSessions::MaybeCopy(const std::shared
   if (absl::StrContains(session.table(), '$'))
     return NotSupported("row_restriction or a pseudocolumn together with a partition decorator");
   ASSIGN_OR_RETURN(view, Rewind(std::move(view), session));
-  ASSIGN_OR_RETURN(
-      const TableName copy,
-      jobs_.Restrict(table, std::move(view), condition.empty() ? "TRUE" : condition, wanted));
+  ASSIGN_OR_RETURN(const TableName copy,
+                   jobs_.Restrict(table, std::move(view), condition.empty() ? "TRUE" : condition,
+                                  wanted, cancellation));
   return catalog_.GetTable(copy);
 }
 
-absl::StatusOr<api::ReadSession> ReadSessions::Create(
-    const api::CreateReadSessionRequest& request) {
+absl::StatusOr<api::ReadSession> ReadSessions::Create(const api::CreateReadSessionRequest& request,
+                                                      sql::Cancellation& cancellation) {
   std::string_view project = request.parent();
   if (!absl::ConsumePrefix(&project, "projects/") || !CheckProjectId(project).ok()) {
     return InvalidArgument("Invalid parent '", Excerpt(request.parent()),
@@ -252,7 +253,7 @@ absl::StatusOr<api::ReadSession> ReadSessions::Create(
 
   const absl::Time expires = environment_.runtime.clock.Now() + limits::kReadSession;
   const std::shared_ptr<Table> named = table;
-  ASSIGN_OR_RETURN(table, MaybeCopy(named, session));
+  ASSIGN_OR_RETURN(table, MaybeCopy(named, session, cancellation));
   do {
     // Extraction changes which rows a partition has.
     ASSIGN_OR_RETURN(open.view, name.decorator ? table->Freeze(expires) : table->Pin());

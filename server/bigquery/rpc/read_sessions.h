@@ -45,7 +45,8 @@ class ReadSessions {
   // Of the sessions that the project made, and those on its tables.
   absl::Status StageReset(const ProjectScope& project, storage::Batch& batch) const;
 
-  absl::StatusOr<api::ReadSession> Create(const api::CreateReadSessionRequest& request);
+  absl::StatusOr<api::ReadSession> Create(const api::CreateReadSessionRequest& request,
+                                          sql::Cancellation& cancellation);
   absl::StatusOr<OpenSession> Open(const ReadStreamName& stream);
 
  private:
@@ -53,7 +54,8 @@ class ReadSessions {
   absl::StatusOr<View> Rewind(View view, const api::ReadSession& session) const;
   // It takes SQL to restrict rows or to show pseudocolumns, and such a session reads SQL's result.
   absl::StatusOr<std::shared_ptr<Table>> MaybeCopy(const std::shared_ptr<Table>& table,
-                                                   const api::ReadSession& session);
+                                                   const api::ReadSession& session,
+                                                   sql::Cancellation& cancellation);
   absl::StatusOr<std::pair<std::shared_ptr<Table>, View>> Pin(
       const stored::ReadSession& record) const;
   void SweepBy(absl::Time time);

@@ -12,6 +12,7 @@
 #include "server/common/fault.h"
 #include "server/common/wire.h"
 #include "server/pubsub/delivery_faults.h"
+#include "server/transport/payload.h"
 
 namespace sluice::control::faults {
 namespace {
@@ -103,6 +104,7 @@ bool Matches(std::string_view pattern, std::string_view path) {
 
 // The id that the body of a request gives to a new "dataset" or "table", or nothing.
 std::string NewId(const std::string& kind, const std::string& body) {
+  if (body.size() > transport::kLargestApiRequest) return "";
   const auto resource = nlohmann::json::parse(body, nullptr, /*allow_exceptions=*/false);
   const nlohmann::json::json_pointer id("/" + kind + "Reference/" + kind + "Id");
   return resource.contains(id) && resource[id].is_string() ? resource[id].get<std::string>() : "";

@@ -2,6 +2,8 @@
 
 #include <forward_list>
 
+#include <absl/time/clock.h>
+
 #include "server/common/wire.h"
 #include "server/pubsub/delivery/intake.h"
 #include "server/pubsub/limits.h"
@@ -38,22 +40,27 @@ class Publication {
 
   std::string_view topic_name() const { return topic_name_; }
 
-  absl::Status Process(const Intake& intake) {
+  // Gives false if its turn ended first, so that slow transforms keep no worker to themselves.
+  absl::StatusOr<bool> Process(const Intake& intake) {
     // Transforms may grow a request, but not without bound.
     constexpr int64_t kMostProcessedBytes = 3 * limits::kPublishBytes;
-    int64_t bytes = 0;
-    for (const TopicLog::Entry& entry : std::exchange(entries_, {})) {
+    const absl::Time turn_ends = absl::Now() + absl::Milliseconds(50);
+    if (unprocessed_.empty()) unprocessed_.swap(entries_);
+    for (const size_t first = dropped_.size(); dropped_.size() < unprocessed_.size();) {
+      if (dropped_.size() > first && absl::Now() > turn_ends) return false;
+      const TopicLog::Entry& entry = unprocessed_[dropped_.size()];
       ASSIGN_OR_RETURN(std::optional<std::string> message, intake.Process(entry.message));
       dropped_.push_back(!message);
       if (!message) {
         dropped_entries_.push_back(entry);
         continue;
       }
-      bytes += std::ssize(*message);
-      RETURN_IF_ERROR(limits::Check("transformed_request_size", bytes, 0, kMostProcessedBytes));
+      processed_bytes_ += std::ssize(*message);
+      RETURN_IF_ERROR(
+          limits::Check("transformed_request_size", processed_bytes_, 0, kMostProcessedBytes));
       entries_.push_back({rewritten_.emplace_front(*std::move(message)), entry.ordering_key});
     }
-    return absl::OkStatus();
+    return true;
   }
 
   std::span<const TopicLog::Entry> entries() const { return entries_; }
@@ -89,6 +96,8 @@ class Publication {
   int64_t count_ = 0;
   std::vector<TopicLog::Entry> entries_;
   std::forward_list<std::string> rewritten_;
+  std::vector<TopicLog::Entry> unprocessed_;
+  int64_t processed_bytes_ = 0;
   std::vector<bool> dropped_;  // Empty until Process.
   std::vector<TopicLog::Entry> dropped_entries_;
   uint64_t first_id_ = 0;
@@ -142,21 +151,30 @@ absl::Status AppendIfPlain(Broker& broker, std::span<Arrival> group) {
   return absl::OkStatus();
 }
 
-absl::Status ProcessAndAppend(Broker& broker, Arrival& arrival) {
-  RETURN_IF_ERROR(arrival.publication.Process(arrival.destination->intake));
-  const Broker::Lock lock(broker);
-  return arrival.publication.AppendTo(*arrival.destination->topic);
-}
-
 void Answer(const Arrival& arrival, const absl::Status& status) {
   status.ok() ? arrival.call->Reply(arrival.publication.Response()) : arrival.call->Reply(status);
+}
+
+void ProcessAndAppend(Broker& broker, Arrival arrival) {
+  const absl::StatusOr<bool> done = arrival.publication.Process(arrival.destination->intake);
+  if (done.ok() && !*done) {
+    return broker.runtime.workers.Post([&broker, rest = std::move(arrival)]() mutable {
+      ProcessAndAppend(broker, std::move(rest));
+    });
+  }
+  absl::Status status = done.status();
+  if (status.ok()) {
+    const Broker::Lock lock(broker);
+    status = arrival.publication.AppendTo(*arrival.destination->topic);
+  }
+  Answer(arrival, status);
 }
 
 void Finish(Broker& broker, Arrival arrival, const absl::Status& status) {
   if (!arrival.destination) return Answer(arrival, status);
   const bool needs_worker = arrival.destination->intake.needs_worker();
   auto process = [&broker, arrival = std::move(arrival)]() mutable {
-    Answer(arrival, ProcessAndAppend(broker, arrival));
+    ProcessAndAppend(broker, std::move(arrival));
   };
   needs_worker ? broker.runtime.workers.Post(std::move(process)) : process();
 }

@@ -7,6 +7,8 @@
 #include "server/pubsub/delivery/pull.h"
 #include "server/pubsub/limits.h"
 #include "server/pubsub/resources/subscription.h"
+#include "server/transport/errors.h"
+#include "server/transport/payload.h"
 
 namespace sluice::pubsub {
 namespace {
@@ -35,6 +37,8 @@ class PullStream final : public Consumer,
       : broker_(broker), stream_(std::move(stream)) {}
 
   void OnRequest(std::string_view bytes) override {
+    if (bytes.size() > transport::kLargestApiRequest)
+      return Finish(transport::PayloadTooLarge(transport::kLargestApiRequest));
     google::protobuf::Arena arena;
     Request& request = *google::protobuf::Arena::Create<Request>(&arena);
     const absl::StatusOr<std::optional<Response>> reply =

@@ -16,6 +16,8 @@ void FailureLog::Report(std::string_view resource, std::string_view problem, Quo
                         absl::Time real_now) {
   // Up to the last quote, since the data may have quotes of its own, or to where it was cut off.
   static const LazyRE2 kQuoted = {"(?s) '(.*'|.*)"};
+  // A value that starts a reason, or a map's key in a path, as Quote writes them.
+  static const LazyRE2 kQuotedValue = {R"re((: |\[)"(?:[^"\\]|\\.)*"?)re"};
   latest_ = Shorten(problem);
   if (real_now < quiet_until_) {
     ++unlogged_;
@@ -23,7 +25,10 @@ void FailureLog::Report(std::string_view resource, std::string_view problem, Quo
   }
   quiet_until_ = real_now + kQuietTime;
   std::string line = latest_;
-  if (quotes == Quotes::kData) RE2::Replace(&line, *kQuoted, " '...'");
+  if (quotes == Quotes::kData) {
+    RE2::GlobalReplace(&line, *kQuotedValue, R"(\1"...")");
+    RE2::Replace(&line, *kQuoted, " '...'");
+  }
   if (unlogged_ > 0) absl::StrAppend(&line, " (", unlogged_, " more since the last warning)");
   unlogged_ = 0;
   log::Warning(absl::StrCat(resource, ": ", line));

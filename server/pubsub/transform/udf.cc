@@ -1,6 +1,7 @@
 #include "server/pubsub/transform/udf.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 
 #include "server/common/fault.h"
 #include "server/common/status.h"
@@ -9,6 +10,7 @@ namespace sluice::pubsub {
 namespace {
 
 constexpr size_t kMaxResultBytes = size_t{10} << 20;
+constexpr size_t kLongestErrorType = 9;  // "Reference"
 constexpr size_t kMaxHoardedBytes = size_t{16} << 20;
 
 // The engine writes half a surrogate pair as three bytes that are not UTF-8.
@@ -36,7 +38,7 @@ bool IsPlainObject(JSContext* js, JSValue value) { return KindOf(js, value) == "
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Udf>> Udf::Load(const std::string& name, const std::string& code) {
-  std::unique_ptr<Udf> udf(new Udf(name));
+  std::unique_ptr<Udf> udf(new Udf(name, code));
   RETURN_IF_ERROR(udf->Run([&] { return udf->Define(code); }));
   udf->memory_when_loaded_ = udf->sandbox_.memory();
   return udf;
@@ -231,8 +233,15 @@ void Udf::DescribeException() {
   JS_FreeValue(js_, exception);
   const std::string_view stack = key_;
   const std::string_view place = absl::StripAsciiWhitespace(stack.substr(0, stack.find('\n')));
-  Fail("threw ", value_.empty() ? "an exception" : std::string_view(value_),
-       place.empty() ? "" : " ", place);
+  // The log leaves out what an error quotes. The engine quotes data itself, but a script may not.
+  const std::string_view thrown = value_;
+  const size_t type_end = thrown.find("Error: ");
+  const bool may_show_data =
+      (absl::StrContains(code_, "throw") || absl::StrContains(code_, "reject")) &&
+      (!absl::StrContains(code_, thrown.substr(type_end > kLongestErrorType ? 0 : type_end + 7)));
+  const std::string_view quote = may_show_data ? "'" : "";
+  Fail("threw ", quote, thrown.empty() ? "an exception" : thrown, quote, place.empty() ? "" : " ",
+       place);
 }
 
 }  // namespace sluice::pubsub

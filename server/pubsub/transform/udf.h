@@ -28,7 +28,7 @@ class Udf {
   bool reusable() const;
 
  private:
-  explicit Udf(std::string name) : name_(std::move(name)) {}
+  Udf(std::string name, std::string code) : name_(std::move(name)), code_(std::move(code)) {}
 
   absl::Status Run(absl::FunctionRef<bool()> work);
 
@@ -48,6 +48,7 @@ class Udf {
   void DescribeException();
 
   const std::string name_;
+  const std::string code_;
   Sandbox sandbox_;
   size_t memory_when_loaded_ = 0;
 
