@@ -210,6 +210,8 @@ absl::StatusOr<Json> ParseJson(simdjson::dom::parser& parser, std::string_view t
   Json json;
   const simdjson::error_code error = parser.parse(text.data(), text.size()).get(json);
   if (error == simdjson::SUCCESS) return json;
+  if (error == simdjson::DEPTH_ERROR)
+    return InvalidArgument("it is nested more than ", kMaxDepth, " levels deep");
   return InvalidArgument("not valid JSON (", simdjson::error_message(error), ")");
 }
 

@@ -5,6 +5,8 @@ Every request here goes to the test's own server; only its headers name other ho
 
 import pytest
 
+from harness.pressure import connect, head, read_to_end
+
 TOPIC = "/v1/projects/p/topics/orders"
 
 
@@ -47,4 +49,36 @@ def test_a_foreign_origin_can_neither_read_nor_change_anything(server, origin):
         response = server.request(method, path, headers={"Origin": origin})
         assert response.status == 403, (method, path)
         assert "Access-Control-Allow-Origin" not in response.headers
+    assert server.request("GET", TOPIC).status == 200
+
+
+def test_a_form_is_refused_before_its_body_is_read(server):
+    form = ["Origin: https://example.com", "Content-Type: text/plain", "Content-Length: 999"]
+    for path in ["/reset", "/upload/bigquery/v2/projects/p/jobs"]:
+        with connect(server, head("POST", path, *form)) as page:
+            assert read_to_end(page).startswith(b"HTTP/1.1 403")
+
+
+@pytest.mark.parametrize("site", ["cross-site", "same-site"])
+def test_a_foreign_page_may_link_to_the_server_but_not_embed_it(server, site):
+    def status(destination):
+        return status_with(server, **{"Sec-Fetch-Site": site, "Sec-Fetch-Dest": destination})
+
+    assert {status(kind) for kind in ["script", "image", "iframe", "style", "empty"]} == {403}
+    assert status("document") == 200
+
+
+@pytest.mark.parametrize("path", ["/console", "/metrics", TOPIC, "/bigquery/v2/projects"])
+def test_every_response_tells_browsers_not_to_embed_it(server, path):
+    headers = server.request("GET", path).headers
+    assert headers["X-Frame-Options"] == "DENY"
+    assert headers["Cross-Origin-Resource-Policy"] == "same-origin"
+    assert headers["X-Content-Type-Options"] == "nosniff"
+
+
+def test_a_get_changes_nothing(server):
+    server.call("PUT", TOPIC)
+    override = {"X-HTTP-Method-Override": "POST"}
+    for path in ["/reset", "/shutdown", "/sluice/v1/projects/p:reset", "/sluice/v1/clock:advance"]:
+        assert server.request("GET", path, headers=override).status == 404
     assert server.request("GET", TOPIC).status == 200

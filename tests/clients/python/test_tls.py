@@ -1,4 +1,5 @@
 import http.client
+import json
 import os
 import socket
 import ssl
@@ -90,3 +91,14 @@ def test_unusable_files_are_refused_by_name(files, tmp_path):
         command = [BINARY, "--in-memory", "--port", "0", *flags]
         ended = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
         assert (ended.returncode, message in ended.stderr) == (status, True), ended.stderr
+
+
+def test_an_upload_goes_on_in_the_scheme_that_it_began_in(server, trusting):
+    table = {"projectId": "p", "datasetId": "d", "tableId": "t"}
+    job = {"configuration": {"load": {"destinationTable": table}}}
+    path = "/upload/bigquery/v2/projects/p/jobs?uploadType=resumable"
+    secure = http.client.HTTPSConnection("127.0.0.1", server.port, context=trusting)
+    secure.request("POST", path, json.dumps(job))
+    assert secure.getresponse().headers["Location"].startswith(f"https://{server.address}/")
+    assert server.request("POST", path, job).headers["Location"].startswith(f"{server.url}/")
+    secure.close()
