@@ -167,8 +167,9 @@ Value Pad(const Call& call) {
 Value Repeat(const Call& call) {
   const Int128 size = Int128{CountAt(call, 1)} * call.bytes(0).size();
   CheckGenerated(call, size);
-  std::string text;
-  while (std::ssize(text) < size) text += call.bytes(0);
+  const auto bytes = static_cast<size_t>(size);
+  std::string text = call.bytes(0).substr(0, bytes);
+  while (text.size() < bytes) text.append(text, 0, bytes - text.size());
   return text;
 }
 

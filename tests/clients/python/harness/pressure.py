@@ -92,10 +92,16 @@ def send_within_window(client: socket.socket, call: bytes) -> None:
     """Sends what `grpc_call` gives, as fast as the server's flow control lets it."""
 
     def take(size: int) -> bytes:
-        return client.recv(size, socket.MSG_WAITALL)
+        received = b""
+        while len(received) < size:
+            if not (piece := client.recv(size - len(received))):
+                raise AssertionError("The server hung up")
+            received += piece
+        return received
 
     client.sendall(call[:24])
-    room = {0: 65_535, 1: 65_535}
+    initial_window = 65_535
+    room = {0: initial_window, 1: initial_window}
     at = 24
     while at < len(call):
         size = int.from_bytes(call[at : at + 3])
@@ -105,6 +111,11 @@ def send_within_window(client: socket.socket, call: bytes) -> None:
             payload = take(int.from_bytes(header[:3]))
             if header[3] == 8:
                 room[int.from_bytes(header[5:])] += int.from_bytes(payload)
+            elif header[3:5] == b"\4\0":
+                settings = dict(struct.iter_unpack(">HI", payload))
+                room[1] += settings.get(4, initial_window) - initial_window
+                initial_window = settings.get(4, initial_window)
+                client.sendall(frame(4, 1, 0))
         room = {stream: left - cost for stream, left in room.items()}
         client.sendall(call[at : at + 9 + size])
         at += 9 + size
