@@ -36,6 +36,10 @@ class TreeBuilder {
     throw Mistake(absl::StrCat(file_, ":", line, ": ", message));
   }
 
+  [[noreturn]] void FailAsTooDeep(int line) const {
+    Fail(line, absl::StrCat("Values are nested more than ", kDeepestNesting, " deep."));
+  }
+
   void Leaf(int line, Node node, size_t anchor = 0) {
     if (!utf8_range::IsStructurallyValid(node.text)) Fail(line, "This escape is not supported.");
     const size_t bytes = kValueBytes + node.text.size();
@@ -94,8 +98,7 @@ class TreeBuilder {
   };
 
   void CheckDepth(int line, size_t more) const {
-    if (open_.size() + more > kDeepestNesting)
-      Fail(line, absl::StrCat("Values are nested more than ", kDeepestNesting, " deep."));
+    if (open_.size() + more > kDeepestNesting) FailAsTooDeep(line);
   }
 
   void Finish(Value value, size_t anchor) {
@@ -245,8 +248,21 @@ Field ParseJson(const std::string& file, std::string_view text, int first_line =
   return tree.TakeRoot();
 }
 
+// yaml-cpp reads a whole run of open brackets, at a high price for each, before it reports the
+// first. Some may stand in text, so only far too many count.
+void CheckBrackets(const TreeBuilder& tree, std::string_view text) {
+  size_t open = 0;
+  int line = 1;
+  for (const char c : text) {
+    if (c == '\n') ++line;
+    if ((c == ']' || c == '}') && open > 0) --open;
+    if ((c == '[' || c == '{') && ++open > 1000 * kDeepestNesting) tree.FailAsTooDeep(line);
+  }
+}
+
 Field ParseYaml(const std::string& file, std::string_view text) {
   TreeBuilder tree(file);
+  CheckBrackets(tree, text);
   YamlEvents events(tree);
   // The marker makes yaml-cpp notice a quote that is still open at the end.
   std::istringstream input(absl::StrCat(text, text.ends_with('\n') ? "" : "\n", "...\n"));

@@ -25,6 +25,7 @@ using pb::FieldDescriptor;
 
 constexpr int kMaxDepth = 100;  // That of protobuf's own parsers.
 constexpr int64_t kMaxFieldSlots = 50'000'000;
+constexpr int kMaxRanges = 5000;
 
 absl::Status Refusal(std::string_view message) { return InvalidArgument(Shorten(message)); }
 
@@ -53,6 +54,18 @@ absl::Status CheckNesting(std::string_view source) {
     }
   }
   return absl::OkStatus();
+}
+
+// Protobuf compares every reserved or extension range with every other.
+template <typename Scope, typename Messages>
+int CountRanges(const Scope& scope, const Messages& messages) {
+  int count = 0;
+  for (const pb::EnumDescriptorProto& type : scope.enum_type()) count += type.reserved_range_size();
+  for (const pb::DescriptorProto& type : messages) {
+    count += type.reserved_range_size() + type.extension_range_size() +
+             CountRanges(type, type.nested_type());
+  }
+  return count;
 }
 
 constexpr auto kStartGroup = static_cast<wire::Type>(3);
@@ -251,6 +264,8 @@ absl::StatusOr<std::unique_ptr<ProtoSchema>> ProtoSchema::Parse(std::string_view
     return InvalidArgument("it must define exactly one top-level message, but defines ",
                            file.message_type_size());
   }
+  if (CountRanges(file, file.message_type()) > kMaxRanges)
+    return InvalidArgument("it has more than ", kMaxRanges, " reserved or extension ranges");
   auto schema = std::make_unique<ProtoSchema>();
   const pb::FileDescriptor* built = schema->pool_.BuildFileCollectingErrors(file, &error);
   if (built == nullptr) return error.status;

@@ -133,7 +133,7 @@ def test_deep_json_is_refused_wherever_it_is_sent(server, bq, loads):
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
-        ("a: " + "[" * 100_000, "nested more than 100"),
+        ("a: " + "[" * 2_000_000, "nested more than 100"),
         ("[" * 100_000 + "]" * 100_000, "nested more than 100"),
         (
             "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)),
@@ -151,6 +151,7 @@ def test_deep_schemas_and_long_filters_are_refused(server, pubsub):
     for kind, definition, reason in [
         ("AVRO", '{"type":"array","items":' * 5000 + '"int"' + "}" * 5000, "250"),
         ("PROTOCOL_BUFFER", "message M {" * 20_000 + "}" * 20_000, "100"),
+        ("PROTOCOL_BUFFER", f"message M {{ reserved {str([*range(1, 40_000)])[1:-1]}; }}", "5000"),
         ("AVRO", '"int"' + " " * 400_000, "307200"),
     ]:
         schema = {"type": kind, "definition": definition}
