@@ -168,7 +168,7 @@ Value Repeat(const Call& call) {
   const Int128 size = Int128{CountAt(call, 1)} * call.bytes(0).size();
   CheckGenerated(call, size);
   const auto bytes = static_cast<size_t>(size);
-  std::string text = call.bytes(0).substr(0, bytes);
+  std::string text(call.bytes(0).substr(0, bytes));
   while (text.size() < bytes) text.append(text, 0, bytes - text.size());
   return text;
 }
