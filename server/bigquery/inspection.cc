@@ -1,6 +1,7 @@
 #include "server/bigquery/inspection.h"
 
 #include "server/bigquery/catalog/catalog.h"
+#include "server/bigquery/catalog/current_table.h"
 #include "server/bigquery/tables/placed_rows.h"
 #include "server/bigquery/tables/scan.h"
 #include "server/bigquery/tables/write_streams.h"
@@ -91,11 +92,11 @@ absl::Status AddStatus(const Catalog& catalog, std::string_view project_id,
   return absl::OkStatus();
 }
 
-absl::Status InspectTable(const Catalog& catalog, std::string_view path, TableStatus& status) {
+absl::Status InspectTable(Catalog& catalog, std::string_view path, TableStatus& status) {
   ASSIGN_OR_RETURN(const TableName name, TableName::ParsePath(path));
   if (name.decorator) return InvalidArgument("Name the table without a partition decorator.");
-  ASSIGN_OR_RETURN(const auto table, catalog.GetTable(name));
-  ASSIGN_OR_RETURN(const View view, table->Pin());
+  ASSIGN_OR_RETURN(const PinnedTable pinned, PinCurrentTable(catalog, name));
+  const View& view = pinned.view;
   if (!view.definition->holds_rows()) {
     return InvalidArgument(name.Id(), " is ",
                            view.definition->is_view() ? "a view" : "an external table",

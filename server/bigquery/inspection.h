@@ -15,7 +15,7 @@ absl::Status AddStatus(const Catalog& catalog, std::string_view project_id,
                        ::sluice::v1::ServerStatus& status);
 
 // `path` is projects/p/datasets/d/tables/t.
-absl::Status InspectTable(const Catalog& catalog, std::string_view path,
+absl::Status InspectTable(Catalog& catalog, std::string_view path,
                           ::sluice::v1::TableStatus& status);
 
 }  // namespace sluice::bigquery

@@ -1,6 +1,7 @@
 #include "server/bigquery/module.h"
 
 #include "server/bigquery/catalog/catalog.h"
+#include "server/bigquery/catalog/current_table.h"
 #include "server/bigquery/errors.h"
 #include "server/bigquery/files/bucket_sink.h"
 #include "server/bigquery/inspection.h"
@@ -63,21 +64,16 @@ class Service final : public Module {
                                     const Waker& waker) override {
     ASSIGN_OR_RETURN(const TableName name, TableName::ParsePath(path));
     if (name.decorator) return NotSupported("waiting for the rows of one partition");
-    ASSIGN_OR_RETURN(const auto table, catalog_.GetTable(name));
-    const absl::StatusOr<View> view = table->Pin();
-    if (!view.ok()) {
-      // It was deleted or replaced just now. If the catalog still has it, that change failed.
-      ASSIGN_OR_RETURN(const auto successor, catalog_.GetTableAfterChanges(name));
-      return successor == table ? view.status() : CheckRows(path, wanted, waker);
-    }
-    if (view->definition->type != "TABLE" && view->definition->type != "SNAPSHOT") {
+    ASSIGN_OR_RETURN(const PinnedTable pinned, PinCurrentTable(catalog_, name));
+    const auto& [table, view] = pinned;
+    if (!view.definition->holds_rows()) {
       return InvalidArgument("Cannot wait for the rows of ", name.Id(), ", which is of type ",
-                             view->definition->type, ".");
+                             view.definition->type, ".");
     }
-    ASSIGN_OR_RETURN(const int64_t rows, CountRows(*view, std::nullopt));
+    ASSIGN_OR_RETURN(const int64_t rows, CountRows(view, std::nullopt));
     if (rows >= wanted) return rows;
     // Every row that is still missing will take an ordinal.
-    table->WakeAfter(view->end, wanted - rows, waker);
+    table->WakeAfter(view.end, wanted - rows, waker);
     return absl::DeadlineExceededError(
         absl::StrCat(path, " has ", rows, " of the ", wanted, " rows that were awaited."));
   }

@@ -61,10 +61,7 @@ absl::StatusOr<std::unique_ptr<Sink::Append>> Sink::Begin(std::string_view proje
                                                           std::string_view table,
                                                           bool drop_unknown_fields) {
   const TableName name = {{std::string(project), std::string(dataset)}, std::string(table)};
-  auto current = catalog_.GetTable(name);
-  // A restore brings subscriptions back a moment before their tables.
-  if (!current.ok()) current = catalog_.GetTableAfterChanges(name);
-  ASSIGN_OR_RETURN(auto found, std::move(current));
+  ASSIGN_OR_RETURN(auto found, catalog_.GetTable(name));
   return std::make_unique<JsonAppend>(std::move(found), drop_unknown_fields);
 }
 

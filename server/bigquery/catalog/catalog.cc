@@ -36,9 +36,11 @@ std::string Catalog::Dataset::KeyOf(const std::string& name) const {
 
 absl::Status Catalog::Load() {
   const std::lock_guard changing(changing_);
+  const std::lock_guard lock(mutex_);
   return LoadStored({});
 }
 
+// Needs `mutex_`, as AddDataset and AddTable do.
 absl::Status Catalog::LoadStored(storage::IdRange ids) {
   std::map<uint64_t, Dataset*> datasets_by_id;
   RETURN_IF_ERROR(environment_.store.ForEach(
@@ -74,7 +76,12 @@ absl::Status Catalog::Replace(const ProjectScope& project, const storage::Copies
     record.set_dataset_id(copies.NewId(record.dataset_id()));
   }));
   const std::lock_guard changing(changing_);
-  RETURN_IF_ERROR(EraseDatasets(DatasetsOf(project), batch, write));
+  // From the write on, look-ups wait for the copies: restored subscriptions ask for them at once.
+  std::unique_lock lock(mutex_, std::defer_lock);
+  RETURN_IF_ERROR(EraseDatasets(DatasetsOf(project), batch, [&] {
+    lock.lock();
+    return write();
+  }));
   const absl::Status loaded = LoadStored(copies.ids());
   on_tables_changed_();
   return loaded;
@@ -140,7 +147,6 @@ Catalog::Dataset& Catalog::AddDataset(uint64_t id, Json resource) {
   auto dataset = std::make_unique<Dataset>(id, nullptr, IgnoresCase(resource));
   dataset->resource = std::make_shared<const Json>(std::move(resource));
   const DatasetKey key(name.project, dataset->KeyOf(name.dataset));
-  const std::lock_guard lock(mutex_);
   return *(datasets_[key] = std::move(dataset));
 }
 
@@ -158,6 +164,7 @@ absl::StatusOr<Catalog::Resource> Catalog::CreateDataset(const std::string& proj
   }
   ASSIGN_OR_RETURN(const uint64_t id, environment_.store.NewId());
   RETURN_IF_ERROR(environment_.store.Put(keys::Datasets().Number(id), resource.dump()));
+  const std::lock_guard lock(mutex_);
   return AddDataset(id, std::move(resource)).resource;
 }
 
@@ -204,12 +211,17 @@ absl::Status Catalog::DeleteDataset(const DatasetName& name, bool with_contents)
   ASSIGN_OR_RETURN(const auto found, FindDataset(name));
   if (!with_contents && !found->second->tables.empty()) return errors::DatasetInUse(name);
   storage::Batch batch;
-  RETURN_IF_ERROR(EraseDatasets({found, std::next(found)}, batch,
-                                [&] { return environment_.store.Write(batch); }));
+  std::unique_lock lock(mutex_, std::defer_lock);
+  RETURN_IF_ERROR(EraseDatasets({found, std::next(found)}, batch, [&] {
+    absl::Status written = environment_.store.Write(batch);
+    lock.lock();
+    return written;
+  }));
   on_tables_changed_();
   return absl::OkStatus();
 }
 
+// `write` takes `mutex_` and keeps it.
 absl::Status Catalog::EraseDatasets(DatasetRange datasets, storage::Batch& batch,
                                     absl::FunctionRef<absl::Status()> write) {
   for (const auto& [name, dataset] : datasets) {
@@ -221,7 +233,6 @@ absl::Status Catalog::EraseDatasets(DatasetRange datasets, storage::Batch& batch
     }
   }
   RETURN_IF_ERROR(write());
-  const std::lock_guard lock(mutex_);
   datasets_.erase(datasets.begin(), datasets.end());
   return absl::OkStatus();
 }
@@ -231,7 +242,6 @@ absl::StatusOr<std::shared_ptr<Table>> Catalog::AddTable(Dataset& dataset, uint6
   const auto shared = std::make_shared<const TableDefinition>(std::move(definition));
   auto table = std::make_shared<Table>(environment_, id, shared);
   RETURN_IF_ERROR(table->Load());
-  const std::lock_guard lock(mutex_);
   dataset.tables[dataset.KeyOf(shared->name.table)] = {table, ScheduleExpiry(*shared)};
   return table;
 }

@@ -289,6 +289,11 @@ absl::StatusOr<std::unique_ptr<NewObject>> Buckets::Create(std::string_view uri)
   ASSIGN_OR_RETURN(const std::string path, PathOf(name));
   std::unique_ptr<Draft> draft;
   if (local()) {
+    // Commit would find these too, but only after a job's earlier objects had appeared.
+    std::error_code error;
+    if (fs::is_directory(path, error)) return CannotWrite(uri, EISDIR);
+    if (error && error != std::errc::no_such_file_or_directory)
+      return CannotWrite(uri, error.value());
     draft = std::make_unique<NewFile>(name.Uri(), path);
     RETURN_IF_ERROR(draft->Open(fs::path(folder_) / name.bucket));
   } else {

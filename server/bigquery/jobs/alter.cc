@@ -3,6 +3,8 @@
 #include <absl/strings/match.h>
 
 #include "server/bigquery/catalog/settings.h"
+#include "server/bigquery/errors.h"
+#include "server/bigquery/jobs/conflicts.h"
 #include "server/bigquery/jobs/options.h"
 #include "server/bigquery/jobs/statement.h"
 #include "server/values/text.h"
@@ -68,8 +70,10 @@ void Statement::Alter(const TableName& name, const sql::ast::Ddl& ddl) {
       AlterColumn(change, resource, before);
     }
   }
-  if (!job_.dry_run)
-    Check(job_.catalog.UpdateTable(name, {resource, true, TextOf(old, "etag")}, &before).status());
+  if (job_.dry_run) return;
+  const absl::Status updated =
+      job_.catalog.UpdateTable(name, {resource, true, TextOf(old, "etag")}, &before).status();
+  CheckCommitted(updated, updated == errors::StaleEtag());
 }
 
 void Statement::AlterColumn(const sql::ast::Alteration& change, Json& resource,

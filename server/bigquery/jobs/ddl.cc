@@ -7,6 +7,7 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
 #include "server/bigquery/jobs/columns.h"
+#include "server/bigquery/jobs/conflicts.h"
 #include "server/bigquery/jobs/options.h"
 #include "server/bigquery/jobs/statement.h"
 #include "server/common/status.h"
@@ -39,6 +40,11 @@ std::optional<std::string> Skipped(const ast::Ddl& ddl, const absl::Status& foun
   if (creates ? !found.ok() || ddl.replace : found.ok()) return std::nullopt;
   if (!ddl.conditional) Check(creates ? exists : found);
   return "SKIP";
+}
+
+// Another job may have dropped the same thing since Skipped looked.
+void CheckDropped(const absl::Status& outcome) {
+  CheckCommitted(outcome, absl::IsNotFound(outcome));
 }
 
 void AddPartitioning(const ast::Expr& expr, sql::Analyzer& analyzer, Json& resource) {
@@ -111,12 +117,14 @@ std::string Statement::DefineDataset(const ast::Ddl& ddl) {
   if (const auto skipped = Skipped(ddl, found.status(), errors::DatasetExists(name)))
     return *skipped;
   if (ddl.verb == Verb::kDrop) {
-    if (!job_.dry_run) Check(job_.catalog.DeleteDataset(name, ddl.cascade));
+    if (!job_.dry_run) CheckDropped(job_.catalog.DeleteDataset(name, ddl.cascade));
     return "DROP";
   }
   if (ddl.verb == Verb::kCreate) {
     ApplyOptions(ddl.options, kDataset, analyzer_, resource);
-    if (!job_.dry_run) Check(job_.catalog.CreateDataset(name.project, resource).status());
+    if (job_.dry_run) return "CREATE";
+    const absl::Status created = job_.catalog.CreateDataset(name.project, resource).status();
+    CheckCommitted(created, absl::IsAlreadyExists(created) && job_.catalog.GetDataset(name).ok());
     return "CREATE";
   }
   resource = **found;
@@ -308,7 +316,7 @@ std::string Statement::AlterOrDropTable(const ast::Ddl& ddl) {
     Alter(name, ddl);
     return "ALTER";
   }
-  if (!job_.dry_run) Check(job_.catalog.DeleteTable(name));
+  if (!job_.dry_run) CheckDropped(job_.catalog.DeleteTable(name));
   if (name.parent.dataset == kHiddenDataset) job_.session.temporary_tables.erase(ddl.name.back());
   if (job_.session.transaction) job_.session.transaction->erase((*found)->id());
   return "DROP";

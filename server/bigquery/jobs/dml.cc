@@ -2,6 +2,7 @@
 
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/jobs/columns.h"
+#include "server/bigquery/jobs/conflicts.h"
 #include "server/bigquery/jobs/row_writer.h"
 #include "server/bigquery/jobs/statement.h"
 #include "server/bigquery/jobs/table_source.h"
@@ -15,7 +16,9 @@ using Verb = sql::ast::Action::Kind;
 
 void CommitAll(std::span<const Mutation* const> mutations) {
   storage::Batch batch;
-  Check(CommitMutations(mutations, batch));
+  const absl::Status committed = CommitMutations(mutations, batch);
+  const auto replaced = [](const Mutation* mutation) { return mutation->table->closed(); };
+  CheckCommitted(committed, std::ranges::any_of(mutations, replaced));
   for (const Mutation* mutation : mutations) {
     // The change is made whatever becomes of this, and maintenance would do the same later.
     if (!mutation->added.empty() || mutation->truncates) Settle(*mutation->table).IgnoreError();

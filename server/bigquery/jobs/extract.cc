@@ -8,7 +8,9 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 
+#include "server/bigquery/catalog/current_table.h"
 #include "server/bigquery/catalog/settings.h"
+#include "server/bigquery/catalog/table_settings.h"
 #include "server/bigquery/files/export_writer.h"
 #include "server/bigquery/jobs/columns.h"
 #include "server/bigquery/jobs/options.h"
@@ -29,9 +31,8 @@ constexpr int64_t kChunkBytes = 1 << 20;
 constexpr int64_t kFileBytes = 1'000'000'000;  // Of table data.
 constexpr size_t kMostUris = 500;
 
-constexpr Setting kSource[] = {{"projectId", kText}, {"datasetId", kText}, {"tableId", kText}};
 constexpr Setting kExtract[] = {
-    {"sourceTable", kObject, kSource},
+    {"sourceTable", kObject, table_settings::kReference},
     {"destinationUri", kText},
     {"destinationUris", kTexts},
     {"destinationFormat", kText},
@@ -99,7 +100,8 @@ absl::Status CheckUris(const Json& uris) {
   return absl::OkStatus();
 }
 
-// One pass over a table's rows, in their order, into one file after another.
+// One pass over a table's rows, in their order, into one file after another. None of them appears
+// before Commit, so an export that fails changes nothing.
 class Export {
  public:
   Export(JobContext& job, const View& view, std::optional<Partition> partition,
@@ -118,16 +120,20 @@ class Export {
     int64_t files = 0;
     do {
       const std::string number = absl::StrFormat("%012d", files++);
-      const auto object = Check(job_.buckets.Create(absl::StrReplaceAll(uri, {{"*", number}})));
-      Fill(*Check(open_(object->stream())), rows);
+      drafts_.push_back(Check(job_.buckets.Create(absl::StrReplaceAll(uri, {{"*", number}}))));
+      Fill(*Check(open_(drafts_.back()->stream())), rows);
       if (rows > 0 && !absl::StrContains(uri, '*')) {
         throw sql::Error(InvalidArgument("Table ", uri,
                                          " too large to be exported to a single file. Specify a "
                                          "uri including a * to shard export."));
       }
-      Check(object->Commit());
     } while (rows > 0);
     return files;
+  }
+
+  void Commit() {
+    job_.cancellation.Check();
+    for (const auto& draft : drafts_) Check(draft->Commit());
   }
 
  private:
@@ -148,6 +154,7 @@ class Export {
   Scan scan_;
   int64_t rows_left_;
   int64_t bytes_ = 0;
+  std::vector<std::unique_ptr<files::NewObject>> drafts_;
 };
 
 // EXPORT DATA's options, under the names that an extract job has for them.
@@ -182,9 +189,9 @@ absl::StatusOr<Json> ReadExtractSettings(const Json& sent, const std::string& pr
 
 Json RunExtract(JobContext& job, const Json& settings) {
   const TableName name = TableNamed(settings["sourceTable"]);
-  const View view = Check(Check(job.catalog.GetTable(name))->Pin());
+  const View view = Check(PinCurrentTable(job.catalog, name)).view;
   const TableDefinition& table = *view.definition;
-  if (table.type != "TABLE" && table.type != "SNAPSHOT") {
+  if (!table.holds_rows()) {
     throw sql::Error(
         InvalidArgument(name.Id(), " is not allowed for this operation because it is currently a ",
                         table.type, "."));
@@ -204,6 +211,7 @@ Json RunExtract(JobContext& job, const Json& settings) {
     file_counts.push_back(absl::StrCat(pass.To(uri.get<std::string>(), share)));
     --uris_left;
   }
+  pass.Commit();
   return {{"destinationUriFileCounts", file_counts}, {"inputBytes", absl::StrCat(pass.bytes())}};
 }
 
@@ -225,6 +233,7 @@ void ExportData(JobContext& job, Statement& statement, const sql::ast::Ddl& pars
   Export pass(job, Check(Check(job.catalog.GetTable(result))->Pin()), std::nullopt, format);
   const int64_t rows = pass.rows_left();
   const int64_t files = pass.To(uri, rows);
+  pass.Commit();
   statement.statistics()["exportDataStatistics"] = {{"fileCount", absl::StrCat(files)},
                                                     {"rowCount", absl::StrCat(rows)}};
 }

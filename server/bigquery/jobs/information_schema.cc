@@ -7,6 +7,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 
+#include "server/bigquery/catalog/current_table.h"
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/jobs/columns.h"
 #include "server/bigquery/jobs/options.h"
@@ -133,7 +134,7 @@ Lines Partitions(const Subject& subject) {
     int64_t time = 0;
   };
   if (subject.table->is_view()) return {};
-  const View view = Check(Check(subject.catalog.GetTable(subject.table->name))->Pin());
+  const View view = Check(PinCurrentTable(subject.catalog, subject.table->name)).view;
   std::map<Partition, Totals> partitions;
   if (subject.table->partitioning.unit == Partitioning::Unit::kNone)
     partitions[kUnpartitioned].time = IntegerOf(subject.resource, "creationTime") * 1000;

@@ -8,6 +8,7 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
 #include "server/bigquery/jobs/configuration.h"
+#include "server/bigquery/jobs/conflicts.h"
 #include "server/bigquery/jobs/external_table.h"
 #include "server/bigquery/jobs/extract.h"
 #include "server/bigquery/jobs/idle_transaction.h"
@@ -362,7 +363,8 @@ void Jobs::Execute(Running& running, Json& job) {
                      batch.Put(KeyOf(NameOf(done)), Serialize(done));
                    });
   }
-  if (query.is_null()) return Statement(context, {}).Copy(configuration["copy"]);
+  if (query.is_null())
+    return RerunOnConflict([&] { Statement(context, {}).Copy(configuration["copy"]); });
   CheckDialect(query, options_.lenient);
   absl::Time now = absl::InfinitePast();
   RunQuery(context, job, !session.id.empty(), [this, &now](Json child) {

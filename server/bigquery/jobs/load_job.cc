@@ -8,6 +8,7 @@
 
 #include "server/bigquery/catalog/resources.h"
 #include "server/bigquery/catalog/settings.h"
+#include "server/bigquery/jobs/conflicts.h"
 #include "server/bigquery/load/source.h"
 #include "server/bigquery/tables/bulk_load.h"
 
@@ -120,8 +121,7 @@ class Load {
     if (committed.ok()) return;
     job_["statistics"].erase("load");
     job_["configuration"]["load"] = settings_;
-    const bool overtaken = is_draft_ ? absl::IsAlreadyExists(committed) : table_->closed();
-    Check(overtaken ? absl::AbortedError(committed.message()) : committed);
+    CheckCommitted(committed, is_draft_ ? absl::IsAlreadyExists(committed) : table_->closed());
   }
 
  private:
@@ -272,13 +272,7 @@ void RunLoad(JobContext& context, Json& job, const std::shared_ptr<const Tempora
              : load::ListFiles(context.buckets, options.uris, options.uris_are_manifests);
   if (files.empty())
     Check(absl::NotFoundError("Not found: Uris " + absl::StrJoin(options.uris, ", ")));
-  while (true) {
-    try {
-      return Load(context, job, files, new_table).Run(before_commit);
-    } catch (const sql::Error& error) {
-      if (!absl::IsAborted(error.status())) throw;
-    }
-  }
+  RerunOnConflict([&] { Load(context, job, files, new_table).Run(before_commit); });
 }
 
 }  // namespace sluice::bigquery::jobs

@@ -9,6 +9,7 @@
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/jobs/columns.h"
 #include "server/bigquery/jobs/configuration.h"
+#include "server/bigquery/jobs/conflicts.h"
 #include "server/bigquery/jobs/extract.h"
 #include "server/common/status.h"
 #include "server/sql/script.h"
@@ -168,18 +169,14 @@ class QueryJob final : public sql::Script::Host {
  private:
   Json& statistics() { return job_["statistics"]["query"]; }
 
-  // A statement that loses a race for a table runs again on the table's new rows.
   Json Attempt(const ast::Statement& parsed, const sql::Bindings& bindings) {
-    for (const auto bytes = std::pair(context_.processed_bytes, context_.billed_bytes);;) {
-      try {
-        Statement statement(context_, bindings);
-        Dispatch(parsed, statement);
-        return std::move(statement.statistics());
-      } catch (const sql::Error& error) {
-        if (!absl::IsAborted(error.status())) throw;
-        std::tie(context_.processed_bytes, context_.billed_bytes) = bytes;
-      }
-    }
+    const auto bytes_before = std::pair(context_.processed_bytes, context_.billed_bytes);
+    return RerunOnConflict([&]() -> Json {
+      std::tie(context_.processed_bytes, context_.billed_bytes) = bytes_before;
+      Statement statement(context_, bindings);
+      Dispatch(parsed, statement);
+      return std::move(statement.statistics());
+    });
   }
 
   void Dispatch(const ast::Statement& parsed, Statement& statement) {

@@ -6,6 +6,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 
+#include "server/bigquery/catalog/current_table.h"
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/jobs/external_table.h"
 #include "server/bigquery/jobs/information_schema.h"
@@ -72,14 +73,15 @@ TableName Resolver::NameOf(const sql::ast::Path& path) const {
 }
 
 std::shared_ptr<Mutation> Resolver::Pin(const TableName& name) {
-  const auto table = catalog_.GetTable(name);
-  if (absl::IsNotFound(table.status()))
+  absl::StatusOr<PinnedTable> found = PinCurrentTable(catalog_, name);
+  if (absl::IsNotFound(found.status()))
     throw sql::Error(absl::NotFoundError(
-        absl::StrCat(table.status().message(), " was not found in location US")));
+        absl::StrCat(found.status().message(), " was not found in location US")));
+  auto [table, view] = Check(std::move(found));
   std::shared_ptr<Mutation>& state =
-      (session_.transaction ? *session_.transaction : pinned_)[Check(table)->id()];
-  if (!state) state = std::make_shared<Mutation>(*table, Check((*table)->Pin()));
-  return pinned_[(*table)->id()] = state;
+      (session_.transaction ? *session_.transaction : pinned_)[table->id()];
+  if (!state) state = std::make_shared<Mutation>(table, std::move(view));
+  return pinned_[table->id()] = state;
 }
 
 std::shared_ptr<const sql::Table> Resolver::FindTable(const sql::ast::Path& path,

@@ -1,23 +1,23 @@
-// How the rows of a query, or of another table, come to fill a table.
+// How the rows of a plan come to fill a table.
 
 #include <algorithm>
 #include <array>
-#include <atomic>
-#include <numeric>
+#include <utility>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 
+#include "server/bigquery/catalog/current_table.h"
+#include "server/bigquery/catalog/resources.h"
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
 #include "server/bigquery/jobs/columns.h"
+#include "server/bigquery/jobs/conflicts.h"
 #include "server/bigquery/jobs/row_writer.h"
 #include "server/bigquery/jobs/statement.h"
 #include "server/bigquery/jobs/table_source.h"
 #include "server/bigquery/tables/maintenance.h"
 #include "server/bigquery/tables/scan.h"
 #include "server/common/status.h"
-#include "server/sql/syntax/parser.h"
 
 namespace sluice::bigquery::jobs {
 namespace {
@@ -78,6 +78,11 @@ void Widen(Json& fields, const Json& written, const Json& options) {
   }
 }
 
+auto CommitOf(const Mutation& mutation) {
+  return
+      [&mutation](storage::Batch& batch) { return CommitMutations(std::array{&mutation}, batch); };
+}
+
 void DeletePartition(Mutation& mutation, Partition partition) {
   Scan scan(mutation.view, {.partition = partition, .order = ScanOptions::Order::kStored});
   for (Chunk chunk; (chunk = Check(scan.Next())).size() > 0;)
@@ -122,9 +127,7 @@ TableName Statement::StoreResult(const sql::Plan& plan, const Json& schema) {
   Mutation mutation{*draft, Check((*draft)->Pin())};
   bool installed = false;
   int64_t bytes = 0;
-  const auto commit = [&](storage::Batch& batch) {
-    return CommitMutations(std::array{&std::as_const(mutation)}, batch);
-  };
+  const auto commit = CommitOf(mutation);
   const auto write = [&] {
     storage::Batch batch;
     Check(std::exchange(installed, true) ? commit(batch)
@@ -190,10 +193,10 @@ void Statement::Create(const TableName& name, Json resource, const Json& derived
     Fill(mutation, *plan, resource["schema"],
          Check(mutation.view.definition->partitioning.Resolve(name)));
   if (job_.dry_run) return;
-  Check(job_.catalog.InstallTable(table, replace, [&](storage::Batch& batch) {
-    return CommitMutations(std::array{&std::as_const(mutation)}, batch);
-  }));
-  Check(Settle(*table));
+  const absl::Status installed = job_.catalog.InstallTable(table, replace, CommitOf(mutation));
+  CheckCommitted(installed,
+                 absl::IsAlreadyExists(installed) && PinCurrentTable(job_.catalog, name).ok());
+  Settle(*table).IgnoreError();  // Maintenance would do the same later.
 }
 
 void Statement::WriteTo(const TableName& destination, const sql::Plan& plan, const Json& schema,
@@ -207,7 +210,7 @@ void Statement::WriteTo(const TableName& destination, const sql::Plan& plan, con
         InvalidArgument("Schema update options should only be specified with WRITE_APPEND "
                         "disposition, or with WRITE_TRUNCATE disposition on a table partition."));
   }
-  const auto found = job_.catalog.GetTable(destination);
+  const auto found = PinCurrentTable(job_.catalog, destination);
   if (!found.ok()) {
     if (TextOf(settings, "createDisposition") == "CREATE_NEVER") Check(found.status());
     Json resource = {
@@ -216,170 +219,50 @@ void Statement::WriteTo(const TableName& destination, const sql::Plan& plan, con
     for (const char* name : kLayout) resource[name] = Member(settings, name);
     return Create(destination, resource, Json::object(), &plan, false);
   }
-  const std::shared_ptr<Table>& table = *found;
-  if (table->definition()->type != "TABLE")
+  const std::shared_ptr<Table>& table = found->table;
+  const TableDefinition& old = *found->view.definition;
+  if (old.type != "TABLE")
     throw sql::Error(InvalidArgument(
-        destination.Id(), " is not allowed for this operation because it is currently a ",
-        table->definition()->type, "."));
-  Json resource = Json::parse(table->definition()->resource);
+        destination.Id(), " is not allowed for this operation because it is currently a ", old.type,
+        "."));
+  Json resource = Json::parse(old.resource);
   CheckSameLayout(resource, settings);
   if (!resource.contains("schema") || (takes_schema && resource["schema"] != schema)) {
     resource["schema"] = schema;
     resource.erase("tableConstraints");
     return Create(destination, resource, Json::object(), &plan, true);
   }
-  const std::optional<Partition> partition =
-      Check(table->definition()->partitioning.Resolve(destination));
-  if (partition && !job_.dry_run) Check(ExtractBuffer(*table));
+  const std::optional<Partition> partition = Check(old.partitioning.Resolve(destination));
   Mutation mutation{.table = table,
-                    .view = Check(table->Pin()),
+                    .view = found->view,
                     .truncates = truncates && !partition,
                     .exclusive = truncates};
+  if (partition && !job_.dry_run) {
+    Check(ExtractBuffer(*table));
+    mutation.view = Check(table->Pin());
+  }
   if (!truncates && disposition != "WRITE_APPEND" && Check(CountRows(mutation.view, partition)) > 0)
     Check(errors::TableExists(destination));
   Json fields = resource["schema"]["fields"];
   Widen(fields, schema["fields"], options);
   if (job_.dry_run) return Run(plan, [](const sql::Values&) {});
-  if (fields != resource["schema"]["fields"]) {
-    Check(job_.catalog.UpdateTable(destination, {{{"schema", {{"fields", fields}}}}}).status());
-    mutation.view = Check(table->Pin());
-  }
   if (truncates && partition) DeletePartition(mutation, *partition);
+  if (fields == resource["schema"]["fields"]) {
+    Fill(mutation, plan, schema, partition);
+    return Commit(std::move(mutation));
+  }
+
+  // The new schema is stored with the rows, so a query that fails leaves the old one.
+  if (job_.session.transaction) sql::Fail("A table's schema cannot change inside a transaction");
+  const absl::Time now = job_.catalog.environment().runtime.clock.Now();
+  resource["schema"]["fields"] = std::move(fields);
+  mutation.view.definition = std::make_shared<const TableDefinition>(
+      Check(DefineTable(resource, *Check(job_.catalog.GetDataset(destination.parent)), &old, now)));
   Fill(mutation, plan, schema, partition);
-  Commit(std::move(mutation));
-}
-
-namespace {
-
-// The rows of tables that have the same columns, one table after another.
-class Sequence : public sql::Source {
- public:
-  explicit Sequence(std::vector<std::shared_ptr<const sql::Source>> parts)
-      : parts_(std::move(parts)) {}
-
-  std::unique_ptr<sql::Reader> Read(const sql::Selection& selection) const override {
-    auto reader = std::make_unique<Reader>();
-    for (const auto& part : parts_) reader->parts.push_back(part->Read(selection));
-    return reader;
-  }
-
-  int64_t EstimateRows() const override {
-    int64_t rows = 0;
-    for (const auto& part : parts_) rows += part->EstimateRows();
-    return rows;
-  }
-
- private:
-  struct Reader : sql::Reader {
-    sql::Batch Next() override {
-      for (size_t i = current; i < parts.size(); current = ++i) {
-        if (sql::Batch batch = parts[i]->Next(); batch.size > 0) return batch;
-      }
-      return {};
-    }
-
-    std::vector<std::unique_ptr<sql::Reader>> parts;
-    std::atomic<size_t> current = 0;
-  };
-
-  const std::vector<std::shared_ptr<const sql::Source>> parts_;
-};
-
-struct WholeTable {
-  std::shared_ptr<sql::Table> table;
-  std::vector<int> columns;
-
-  sql::Plan Plan(sql::Analyzer& analyzer) const {
-    return analyzer.Restriction(table, *sql::ast::MakeLiteral(true, sql::Kind::kBool, {}), columns);
-  }
-};
-
-WholeTable Whole(Resolver& resolver, const TableName& name) {
-  const std::shared_ptr<Mutation> state = resolver.Pin(name);
-  const TableDefinition& definition = *state->view.definition;
-  if (!definition.holds_rows()) {
-    throw sql::Error(InvalidArgument(name.Id(), " is ",
-                                     definition.is_view() ? "a view" : "an external table",
-                                     ", which cannot be copied."));
-  }
-  const std::shared_ptr<sql::Table> table = TableOf(state);
-  table->filter_columns.clear();
-  std::vector<int> columns(definition.fields.size());
-  std::iota(columns.begin(), columns.end(), 0);
-  if (ByIngestionTime(definition)) columns.push_back(table->partition_column);
-  return {table, columns};
-}
-
-WholeTable AllOf(Resolver& resolver, const Json& references) {
-  WholeTable all = Whole(resolver, TableNamed(references[0]));
-  const auto describe = [](const sql::TableColumn& column) {
-    return absl::AsciiStrToLower(absl::StrCat(column.name, " ", column.type.Name()));
-  };
-  std::vector<std::shared_ptr<const sql::Source>> parts;
-  for (const Json& reference : references) {
-    const auto table = Whole(resolver, TableNamed(reference)).table;
-    if (!std::ranges::equal(table->columns, all.table->columns, {}, describe, describe)) {
-      throw sql::Error(InvalidArgument("The schemas of the source tables ", all.table->name,
-                                       " and ", table->name, " do not match."));
-    }
-    parts.push_back(table->source);
-  }
-  if (parts.size() > 1) all.table->source = std::make_shared<Sequence>(std::move(parts));
-  return all;
-}
-
-}  // namespace
-
-sql::Plan Statement::Everything(const TableName& name) {
-  return Whole(resolver_, name).Plan(analyzer_);
-}
-
-// Gives `resource` the origin's schema and layout. Returns the members that tell of the origin.
-Json Statement::DerivedFrom(const TableName& origin, std::string_view derivation, Json& resource) {
-  const Json source = Json::parse(resolver_.Pin(origin)->view.definition->resource);
-  for (const char* name : {"schema", "timePartitioning", "rangePartitioning", "clustering",
-                           "tableConstraints", "requirePartitionFilter", "description", "labels"}) {
-    if (source.contains(name)) resource[name] = source[name];
-  }
-  const std::string now =
-      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ",
-                       absl::FromUnixMicros(analyzer_.typing().context().now), absl::UTCTimeZone());
-  if (derivation == "SNAPSHOT")
-    return {{"type", "SNAPSHOT"},
-            {"snapshotDefinition",
-             {{"baseTableReference", ReferenceTo(origin)}, {"snapshotTime", now}}}};
-  if (derivation != "CLONE" || source["type"] == "SNAPSHOT") return Json::object();
-  return {{"cloneDefinition", {{"baseTableReference", ReferenceTo(origin)}, {"cloneTime", now}}}};
-}
-
-void Statement::Copy(const Json& settings) {
-  const Json sources = settings.contains("sourceTable") ? Json::array({settings["sourceTable"]})
-                                                        : Member(settings, "sourceTables");
-  if (sources.empty()) throw sql::Error(InvalidArgument("A copy needs a source table."));
-  for (const Json& source : sources) {
-    if (TableNamed(source).decorator) throw sql::Error(NotSupported("a copy of one partition"));
-  }
-  const TableName origin = TableNamed(sources[0]);
-  const TableName destination = TableNamed(Member(settings, "destinationTable"));
-  const std::string operation = TextOf(settings, "operationType");
-  Json resource = {
-      {"encryptionConfiguration", Member(settings, "destinationEncryptionConfiguration")}};
-  const Json derived = DerivedFrom(origin, operation, resource);
-  if (settings.contains("destinationExpirationTime")) {
-    const std::optional<Picos> expires =
-        ParseTimestamp(TextOf(settings, "destinationExpirationTime"));
-    if (!expires) throw sql::Error(InvalidArgument("Invalid value for destinationExpirationTime."));
-    resource["expirationTime"] = static_cast<int64_t>(*expires / (kPicosPerMicro * 1000));
-  }
-  if (sources.size() > 1 && !derived.empty())
-    throw sql::Error(InvalidArgument("A ", operation, " takes exactly one source table."));
-  const sql::Plan plan = AllOf(resolver_, sources).Plan(analyzer_);
-  if (derived.empty() && (job_.catalog.GetTable(destination).ok() ||
-                          TextOf(settings, "createDisposition") == "CREATE_NEVER")) {
-    return WriteTo(destination, plan, resource["schema"], settings);
-  }
-  Create(destination, resource, derived, &plan,
-         TextOf(settings, "writeDisposition") == "WRITE_TRUNCATE");
+  if (const absl::Status allowed = CheckMutable(mutation, now); !allowed.ok())
+    sql::Fail(allowed.message());
+  Check(job_.catalog.WidenTable(old, *mutation.view.definition, CommitOf(mutation)));
+  Settle(*table).IgnoreError();
 }
 
 }  // namespace sluice::bigquery::jobs

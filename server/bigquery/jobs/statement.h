@@ -51,6 +51,7 @@ class Statement {
   // Writes by the dispositions and the other settings of a query or copy job.
   void WriteTo(const TableName& destination, const sql::Plan& plan, const Json& schema,
                const Json& settings);
+  // copy.cc
   void Copy(const Json& settings);
 
   // dml.cc
@@ -69,12 +70,13 @@ class Statement {
  private:
   // results.cc
   TableName HiddenTable(Json& resource);
-  sql::Plan Everything(const TableName& name);
   void Fill(Mutation& mutation, const sql::Plan& plan, const Json& schema,
             std::optional<Partition> partition = std::nullopt);
   // `plan` may be null. `derived` holds members that only the server may set.
   void Create(const TableName& name, Json resource, const Json& derived, const sql::Plan* plan,
               bool replace);
+  // copy.cc
+  sql::Plan Everything(const TableName& name);
   Json DerivedFrom(const TableName& origin, std::string_view derivation, Json& resource);
 
   // dml.cc

@@ -7,6 +7,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include "server/bigquery/catalog/current_table.h"
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/rest/request.h"
 #include "server/bigquery/tables/maintenance.h"
@@ -257,8 +258,9 @@ Response InsertTable(const Request& request) {
 
 Response GetTable(const Request& request) {
   const TableName name = request.table();
-  ASSIGN_OR_RETURN(const auto table, request.catalog.GetTable(name));
-  return ShowTable(request, *table, name.decorator);
+  return OnCurrentTable(request.catalog, name, [&](const std::shared_ptr<Table>& table) {
+    return ShowTable(request, *table, name.decorator);
+  });
 }
 
 Response ListTables(const Request& request) {

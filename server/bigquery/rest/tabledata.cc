@@ -5,6 +5,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
+#include "server/bigquery/catalog/current_table.h"
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/limits.h"
 #include "server/bigquery/rest/parked_scans.h"
@@ -145,9 +146,9 @@ std::string InsertAllResponse(const std::vector<RowError>& errors, int64_t stopp
 }
 
 // `frozen` is the view that a new listing must use, once it has needed one.
-Response ListPage(const Request& request, const std::optional<View>& frozen) {
+Response ListPage(const Request& request, const std::shared_ptr<Table>& table,
+                  const std::optional<View>& frozen) {
   const TableName name = request.table();
-  ASSIGN_OR_RETURN(const auto table, request.catalog.GetTable(name));
   ASSIGN_OR_RETURN(const int64_t most_rows, request.Count("maxResults", limits::kListedRows));
   ASSIGN_OR_RETURN(const TimestampFormat format, TimestampFormatOf(request));
   const auto definition = table->definition();
@@ -186,7 +187,7 @@ Response ListPage(const Request& request, const std::optional<View>& frozen) {
       // Extraction moves rows between partitions, so later pages need the table as it is now.
       ASSIGN_OR_RETURN(const View now, table->Freeze(expires));
       if (now.progress.SerializeAsString() != listing.view.progress.SerializeAsString()) {
-        return ListPage(request, now);
+        return ListPage(request, table, now);
       }
     }
     request.parked_scans.Park(token.Encode() + selection, std::move(scan));
@@ -196,13 +197,8 @@ Response ListPage(const Request& request, const std::optional<View>& frozen) {
   return out;
 }
 
-}  // namespace
-
-Response ListRows(const Request& request) { return ListPage(request, std::nullopt); }
-
-Response InsertAll(const Request& request) {
+Response InsertRows(const Request& request, std::shared_ptr<Table> table) {
   const TableName name = request.table();
-  ASSIGN_OR_RETURN(auto table, request.catalog.GetTable(name));
   if (request.http.body.size() > limits::kInsertAllBytes) {
     return InvalidArgument("Request payload size exceeds the limit: ", limits::kInsertAllBytes,
                            " bytes.");
@@ -249,6 +245,20 @@ Response InsertAll(const Request& request) {
   rows.by_insert_all = true;
   RETURN_IF_ERROR(AppendToTable(*table, std::move(rows), partition, writes, new_ids));
   return InsertAllResponse(errors, 0);
+}
+
+}  // namespace
+
+Response ListRows(const Request& request) {
+  return OnCurrentTable(request.catalog, request.table(), [&](const std::shared_ptr<Table>& table) {
+    return ListPage(request, table, std::nullopt);
+  });
+}
+
+Response InsertAll(const Request& request) {
+  return OnCurrentTable(request.catalog, request.table(), [&](const std::shared_ptr<Table>& table) {
+    return InsertRows(request, table);
+  });
 }
 
 }  // namespace sluice::bigquery::rest

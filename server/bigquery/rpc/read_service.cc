@@ -199,24 +199,19 @@ void Create(ReadSessions& sessions, jobs::Jobs& jobs,
   cancel.ok() ? call->OnCancel(*std::move(cancel)) : call->Reply(cancel.status());
 }
 
-transport::UnaryHandler OnWorker(WorkerPool& workers, transport::UnaryHandler handler) {
-  return [&workers, handler = std::move(handler)](std::shared_ptr<transport::UnaryCall> call) {
-    workers.Post([&handler, call = std::move(call)] { handler(call); });
-  };
-}
-
 }  // namespace
 
 void AddReadService(ReadSessions& sessions, jobs::Jobs& jobs, WorkerPool& workers,
                     OpenCalls& open_calls, transport::MethodTable& table) {
   using transport::MethodTable;
   table.AddService(kService, MethodTable::Rest::kNone);
-  table.AddUnary(absl::StrCat(kService, ".CreateReadSession"),
-                 OnWorker(workers, [&](const auto& call) { Create(sessions, jobs, call); }));
   table.AddUnary(
-      absl::StrCat(kService, ".SplitReadStream"),
-      OnWorker(workers, MethodTable::Adapt<api::SplitReadStreamRequest>(
-                            [&](const auto& request) { return Split(sessions, request); })));
+      absl::StrCat(kService, ".CreateReadSession"),
+      transport::OnWorkers(workers, [&](const auto& call) { Create(sessions, jobs, call); }));
+  table.AddUnary(absl::StrCat(kService, ".SplitReadStream"),
+                 transport::OnWorkers(
+                     workers, MethodTable::Adapt<api::SplitReadStreamRequest>(
+                                  [&](const auto& request) { return Split(sessions, request); })));
   table.AddStream(absl::StrCat(kService, ".ReadRows"),
                   [&](const std::shared_ptr<transport::Stream>& call) {
                     open_calls.Add(call);

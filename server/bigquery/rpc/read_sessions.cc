@@ -8,6 +8,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
+#include "server/bigquery/catalog/current_table.h"
 #include "server/bigquery/catalog/resources.h"
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/errors.h"
@@ -239,21 +240,21 @@ absl::StatusOr<api::ReadSession> ReadSessions::Create(const api::CreateReadSessi
   session.clear_streams();
   ASSIGN_OR_RETURN(const TableName name, TableName::ParsePath(session.table()));
   RETURN_IF_ERROR(CheckOptions(session));
-  ASSIGN_OR_RETURN(auto table, catalog_.GetTable(name));
-  if (const auto definition = table->definition(); !definition->holds_rows()) {
+  ASSIGN_OR_RETURN(const PinnedTable current, PinCurrentTable(catalog_, name));
+  const std::shared_ptr<Table>& named = current.table;
+  if (const auto definition = named->definition(); !definition->holds_rows()) {
     return InvalidArgument("A read session cannot read the ",
                            definition->is_view() ? "view " : "external table ", name.Id(), ".");
   }
   if (session.read_options().row_restriction().empty() && !name.decorator &&
-      Member(Json::parse(table->definition()->resource), "requirePartitionFilter") == true) {
+      Member(Json::parse(named->definition()->resource), "requirePartitionFilter") == true) {
     return InvalidArgument("Cannot query over table '", name.Id(),
                            "' without a row_restriction that can be used for partition "
                            "elimination, because it has requirePartitionFilter.");
   }
 
   const absl::Time expires = environment_.runtime.clock.Now() + limits::kReadSession;
-  const std::shared_ptr<Table> named = table;
-  ASSIGN_OR_RETURN(table, MaybeCopy(named, session, cancellation));
+  ASSIGN_OR_RETURN(const auto table, MaybeCopy(named, session, cancellation));
   do {
     // Extraction changes which rows a partition has.
     ASSIGN_OR_RETURN(open.view, name.decorator ? table->Freeze(expires) : table->Pin());

@@ -116,6 +116,8 @@ absl::Status Stage(Prepared& prepared, Table::Transaction& transaction, storage:
     }
     transaction.ChangeProgress().set_mutations(progress.mutations() + 1);
   }
+  if (view.definition->schema_version > mutation.table->schema_version())
+    transaction.Redefine(view.definition);
   if (mutation.truncates) StageIndexReset(*mutation.table, transaction, batch);
   if (mutation.truncates || !mutation.deleted.empty()) {
     for (const int64_t row : prepared.hidden_added)

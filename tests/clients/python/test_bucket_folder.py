@@ -93,3 +93,14 @@ def test_a_bad_storage_flag_is_refused(tmp_path, flags):
     run = subprocess.run([BINARY, *flags], cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert run.returncode == 2
     assert "--storage-endpoint" in run.stderr
+
+
+@pytest.mark.parametrize("blocked", ["folder", "old/below"])
+def test_an_extract_that_fails_midway_changes_no_object(bq, bucket, blocked):
+    bq.sql("CREATE TABLE t AS SELECT 1 AS id")
+    bucket.put("folder/inner", b"a")
+    bucket.put("old", b"b")
+    uris = [f"gs://files/{name}" for name in ("new", "old", blocked)]
+    job = bq.rest.extract_table(f"{bq.dataset}.t", uris)
+    assert f"Cannot write gs://files/{blocked}" in str(job.exception())
+    assert bucket.objects() == {"folder/inner": b"a", "old": b"b"}

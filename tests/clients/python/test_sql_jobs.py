@@ -82,6 +82,8 @@ def test_dispositions(bq):
     with pytest.raises(exceptions.BadRequest, match="Cannot add fields"):
         write("SELECT 'x' AS b", "WRITE_APPEND")
     options = ["ALLOW_FIELD_ADDITION"]
+    with pytest.raises(exceptions.BadRequest, match="division by zero"):
+        write("SELECT a / 0 AS c FROM target", "WRITE_APPEND", schema_update_options=options)
     rows = write("SELECT 'x' AS b", "WRITE_APPEND", schema_update_options=options)
     assert rows == [(1, None), (None, "x")]
     assert write("SELECT b FROM target WHERE a IS NULL", "WRITE_TRUNCATE") == [("x",)]
