@@ -1,5 +1,9 @@
 #pragma once
 
+#include <initializer_list>
+#include <span>
+#include <vector>
+
 #include "server/bigquery/catalog/settings.h"
 
 // The parts of a table's resource that a job's configuration has too.
@@ -17,5 +21,23 @@ inline constexpr Setting kRange[] = {
     {"start", kInteger}, {"end", kInteger}, {"interval", kInteger}};
 inline constexpr Setting kRangePartitioning[] = {{"field", kText}, {"range", kObject, kRange}};
 inline constexpr Setting kClustering[] = {{"fields", kTexts}};
+
+// Where the rows of a query or a load go.
+inline constexpr Setting kDestination[] = {
+    {"destinationTable", kObject, kReference},
+    {"createDisposition", kText},
+    {"writeDisposition", kText},
+    {"schemaUpdateOptions", kTexts},
+    {"timePartitioning", kObject, kTimePartitioning},
+    {"rangePartitioning", kObject, kRangePartitioning},
+    {"clustering", kObject, kClustering},
+    {"destinationEncryptionConfiguration", kOpaque},
+};
+
+inline std::vector<Setting> Join(std::initializer_list<std::span<const Setting>> parts) {
+  std::vector<Setting> all;
+  for (const auto part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
 
 }  // namespace sluice::bigquery::table_settings

@@ -18,10 +18,7 @@ namespace {
 
 using enum Setting::Kind;
 using sql::Kind;
-using table_settings::kClustering;
-using table_settings::kRangePartitioning;
 using table_settings::kReference;
-using table_settings::kTimePartitioning;
 
 constexpr Setting kProperty[] = {{"key", kText}, {"value", kText}};
 constexpr Setting kParameter[] = {
@@ -32,13 +29,6 @@ constexpr Setting kQuery[] = {
     {"defaultDataset", kObject, kReference},
     {"parameterMode", kText},
     {"queryParameters", kObjects, kParameter},
-    {"destinationTable", kObject, kReference},
-    {"createDisposition", kText},
-    {"writeDisposition", kText},
-    {"schemaUpdateOptions", kTexts},
-    {"timePartitioning", kObject, kTimePartitioning},
-    {"rangePartitioning", kObject, kRangePartitioning},
-    {"clustering", kObject, kClustering},
     {"maximumBytesBilled", kInteger},
     {"tableDefinitions", kOpaque},
     {"createSession", kFlag},
@@ -47,7 +37,6 @@ constexpr Setting kQuery[] = {
     // Nothing is queued or cached here, and GoogleSQL has no use for the last three.
     {"priority", kText},
     {"useQueryCache", kFlag},
-    {"destinationEncryptionConfiguration", kOpaque},
     {"allowLargeResults", kFlag},
     {"flattenResults", kFlag},
     {"maximumBillingTier", kInteger},
@@ -59,16 +48,6 @@ constexpr Setting kQuery[] = {
     {"userDefinedFunctionResources", kRefused},
     {"writeIncrementalResults", kRefused},
 };
-constexpr Setting kDestination[] = {
-    {"destinationTable", kObject, kReference},
-    {"createDisposition", kText},
-    {"writeDisposition", kText},
-    {"schemaUpdateOptions", kTexts},
-    {"timePartitioning", kObject, kTimePartitioning},
-    {"rangePartitioning", kObject, kRangePartitioning},
-    {"clustering", kObject, kClustering},
-    {"destinationEncryptionConfiguration", kOpaque},
-};
 constexpr Setting kCopy[] = {
     {"sourceTable", kObject, kReference},
     {"sourceTables", kObjects, kReference},
@@ -79,10 +58,18 @@ constexpr Setting kCopy[] = {
     {"destinationExpirationTime", kText},
     {"destinationEncryptionConfiguration", kOpaque},
 };
-constexpr Setting kConfiguration[] = {
-    {"query", kObject, kQuery}, {"copy", kObject, kCopy}, {"dryRun", kFlag},
-    {"jobTimeoutMs", kInteger}, {"labels", kTextMap},     {"jobType", kOutput},
-    {"load", kOpaque},          {"extract", kOpaque},     {"maxSlots", kRefused},
+const std::vector<Setting> kWholeQuery =
+    table_settings::Join({kQuery, table_settings::kDestination});
+const Setting kConfiguration[] = {
+    {"query", kObject, kWholeQuery},
+    {"copy", kObject, kCopy},
+    {"dryRun", kFlag},
+    {"jobTimeoutMs", kInteger},
+    {"labels", kTextMap},
+    {"jobType", kOutput},
+    {"load", kOpaque},
+    {"extract", kOpaque},
+    {"maxSlots", kRefused},
     {"reservation", kRefused},
 };
 
@@ -179,8 +166,6 @@ absl::StatusOr<Json> ReadConfiguration(const Json& sent, const std::string& proj
   if (type == "query") settings.emplace("priority", "INTERACTIVE");
   return configuration;
 }
-
-std::span<const Setting> DestinationSettings() { return kDestination; }
 
 Json ConfigurationOfQuery(Json request) {
   Json configuration = Json::object();

@@ -12,8 +12,6 @@ namespace sluice::bigquery::jobs {
 
 // Checks a job's configuration as a client sent it, and makes of it what is stored and shown.
 absl::StatusOr<Json> ReadConfiguration(const Json& sent, const std::string& project);
-// The members of a load that say where its rows go.
-std::span<const Setting> DestinationSettings();
 // The configuration that the body of jobs.query stands for.
 Json ConfigurationOfQuery(Json request);
 

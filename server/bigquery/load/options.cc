@@ -6,7 +6,7 @@
 #include <absl/strings/ascii.h>
 
 #include "server/bigquery/catalog/settings.h"
-#include "server/bigquery/jobs/configuration.h"
+#include "server/bigquery/catalog/table_settings.h"
 #include "server/bigquery/limits.h"
 #include "server/bigquery/schema/names.h"
 #include "server/common/status.h"
@@ -19,6 +19,7 @@ namespace sluice::bigquery::load {
 namespace {
 
 using enum Setting::Kind;
+using table_settings::Join;
 
 // In the order of Format.
 constexpr std::array<std::string_view, 5> kFormatNames = {"CSV", "NEWLINE_DELIMITED_JSON", "AVRO",
@@ -86,12 +87,6 @@ constexpr Setting kExternal[] = {
     {"googleSheetsOptions", kRefused},
     {"objectMetadata", kRefused},
 };
-
-std::vector<Setting> Join(std::initializer_list<std::span<const Setting>> parts) {
-  std::vector<Setting> all;
-  for (const auto part : parts) all.insert(all.end(), part.begin(), part.end());
-  return all;
-}
 
 // An empty quote is a setting, unlike other empty strings.
 void KeepEmptyQuote(const Json& sent, Json& read) {
@@ -225,7 +220,7 @@ absl::Status Validate(Options (*read)(const Json&), const Json& settings) {
 }  // namespace
 
 absl::StatusOr<Json> ReadLoadSettings(const Json& sent) {
-  static const auto all = Join({kShared, kCsv, kAvro, kLoad, jobs::DestinationSettings()});
+  static const auto all = Join({kShared, kCsv, kAvro, kLoad, table_settings::kDestination});
   ASSIGN_OR_RETURN(Json settings, ReadSettings(sent, all, "configuration.load."));
   KeepEmptyQuote(sent, settings);
   AsNumber(settings, "maxBadRecords");
