@@ -8,6 +8,7 @@
 #include "server/bigquery/catalog/schema_resource.h"
 #include "server/bigquery/catalog/settings.h"
 #include "server/bigquery/jobs/table_source.h"
+#include "server/bigquery/load/formats.h"
 #include "server/bigquery/load/source.h"
 #include "server/bigquery/rows/arrow_util.h"
 
@@ -38,6 +39,16 @@ load::Source Examine(const files::Buckets& buckets, const Json& resource, bool n
       source.files.empty()
           ? "The external table has no schema, and its sourceUris match no file that has data."
           : "The external table has no schema: give one, or set autodetect."));
+}
+
+// The table's schema has no defaults of Avro's, so they come from the file that would give it now.
+void ReadAvroDefaults(const files::Buckets& buckets, load::Source& source) {
+  load::Options& options = source.options;
+  if (options.format != load::Format::kAvro || source.files.empty()) return;
+  const std::vector<load::File> files =
+      options.reference_uri.empty() ? source.files
+                                    : load::ListFiles(buckets, {options.reference_uri}, false);
+  if (!files.empty()) load::DescribeAvro(files.back(), options);
 }
 
 class FilesReader : public sql::Reader {
@@ -116,6 +127,7 @@ std::shared_ptr<const sql::Table> ExternalTable(const files::Buckets& buckets,
                                                 const TableName& name, const Json& resource,
                                                 absl::Time now) {
   load::Source source = Examine(buckets, resource, true);
+  ReadAvroDefaults(buckets, source);
   Json described = {{"schema", {{"fields", source.fields}}}};
   const auto definition = std::make_shared<TableDefinition>(name, "EXTERNAL");
   Check(ReadSchema(described, *definition));

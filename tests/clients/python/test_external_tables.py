@@ -147,3 +147,12 @@ def test_inspection_counts_no_rows_for_an_external_table(server, bq, loads):
     table = bq.table((), externalDataConfiguration=CSV | {"autodetect": True})
     assert "tables" not in server.call("GET", "/sluice/v1/status")
     assert "external table" in server.request("GET", f"/sluice/v1/{table}").json["error"]["message"]
+
+
+@pytest.mark.parametrize(("reference", "default"), [(None, 7), ("gs://files/1.avro", 5)])
+def test_an_older_avro_file_takes_the_defaults(bq, loads, reference, default):
+    loads.put("0.avro", avro({"id": "long"}, [{"id": 0}]))
+    loads.put("1.avro", avro({"id": "long", "size": ("int", 5)}, []))
+    loads.put("2.avro", avro({"id": "long", "size": ("int", 7)}, [{"id": 2, "size": 0}]))
+    name = external(bq, CSV | {"sourceFormat": "AVRO", "referenceFileSchemaUri": reference})
+    assert bq.sql(f"SELECT * FROM {name} ORDER BY id") == [(0, default), (2, 0)]
