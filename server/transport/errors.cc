@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <utf8_validity.h>
 
+#include "server/common/abridge.h"
 #include "server/common/status.h"
 
 namespace sluice::transport {
@@ -15,11 +16,8 @@ namespace {
 constexpr size_t kLongestMessage = 1500;
 
 std::string FitMessage(std::string_view message) {
-  std::string text =
-      utf8_range::IsStructurallyValid(message) ? std::string(message) : absl::CHexEscape(message);
-  if (text.size() <= kLongestMessage) return text;
-  text.resize(utf8_range::SpanStructurallyValid(std::string_view(text).substr(0, kLongestMessage)));
-  return text + "...";
+  if (utf8_range::IsStructurallyValid(message)) return Abridge(message, kLongestMessage);
+  return Abridge(absl::CHexEscape(message), kLongestMessage);
 }
 
 int HttpStatus(absl::StatusCode code) {

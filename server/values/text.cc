@@ -12,6 +12,8 @@
 #include <utf8_validity.h>
 #include <utf8proc.h>
 
+#include "server/common/abridge.h"
+
 namespace sluice {
 
 size_t CharacterCount(std::string_view text) {
@@ -41,11 +43,7 @@ std::string FoldCase(std::string_view text) {
   return folded.append(text.substr(size));
 }
 
-std::string Excerpt(std::string_view text) {
-  constexpr size_t kMostBytes = 200;
-  const size_t size = utf8_range::SpanStructurallyValid(text.substr(0, kMostBytes));
-  return absl::StrCat(text.substr(0, size), size < text.size() ? "..." : "");
-}
+std::string Excerpt(std::string_view text) { return Abridge(text, 200); }
 
 void AppendDouble(std::string& out, double number) {
   if (std::isnan(number)) {
