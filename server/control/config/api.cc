@@ -72,8 +72,8 @@ Json WithoutOutput(const Name& name, Json resource) {
            "datasetReference", "tableReference", "cloneDefinition", "snapshotDefinition"});
     if (name.collection() == "tables") resource.erase("location");
   } else {
-    Erase(resource, {"name", "state", "topicMessageRetentionDuration", "detached", "revisionId",
-                     "revisionCreateTime"});
+    Erase(resource,
+          {"name", "state", "topicMessageRetentionDuration", "revisionId", "revisionCreateTime"});
     for (const char* key : {"bigqueryConfig", "cloudStorageConfig"}) {
       if (resource.contains(key)) resource[key].erase("state");
     }
@@ -180,6 +180,7 @@ absl::Status Api::Replace(std::string_view full_name, Json settings, const Json&
   }
   if (name.in_bigquery()) return Call("PUT", name.Path(), settings).status();
   settings = WithoutOutput(name, std::move(settings));
+  Keep(settings, current, "detached");  // Nothing can attach it again.
   if (settings == current) return absl::OkStatus();
   if (name.collection() != "schemas") return Patch(full_name, settings, current);
   return Call("POST", name.Path() + ":commit", {{"schema", settings}}).status();

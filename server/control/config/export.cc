@@ -5,11 +5,11 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/strip.h>
-#include <re2/re2.h>
 #include <yaml-cpp/emitter.h>
 
 #include "server/bigquery/schema/hidden_dataset.h"
 #include "server/control/config/api.h"
+#include "server/pubsub/export/table_id.h"
 
 namespace sluice::config {
 namespace {
@@ -118,20 +118,21 @@ class Exporter {
 
   // What a subscription cannot be created without, and has lost since; empty for nothing.
   std::string LostPart(const Json& resource) const {
-    static const LazyRE2 kTableId = {"(.+)[.:]([^.:]+)[.]([^.:]+)"};
     const auto is_gone = [this](const std::string& name) {
       const absl::StatusOr<Json> found = api_.Read(name);
       return found.ok() && found->is_null();
     };
-    if (resource.value("topic", "") == "_deleted-topic_") return "topic";
+    if (resource.value("topic", "") == "_deleted-topic_" || resource.contains("detached"))
+      return "topic";
     if (resource.contains("deadLetterPolicy") &&
         is_gone(resource["deadLetterPolicy"].value("deadLetterTopic", ""))) {
       return "dead-letter topic";
     }
     if (!resource.contains("bigqueryConfig")) return "";
-    std::string table = resource["bigqueryConfig"].value("table", "");
-    RE2::Replace(&table, *kTableId, R"(projects/\1/datasets/\2/tables/\3)");
-    return is_gone(table) ? "table" : "";
+    const auto id = pubsub::TableId::Parse(resource["bigqueryConfig"].value("table", ""));
+    const bool has_table = id && !is_gone(absl::StrCat("projects/", id->project, "/datasets/",
+                                                       id->dataset, "/tables/", id->table));
+    return has_table ? "" : "table";
   }
 
   // Leaves the Pub/Sub resource such that it can be made on another server.

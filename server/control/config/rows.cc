@@ -4,13 +4,19 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 #include "server/control/config/values.h"
 
 namespace sluice::config {
 namespace {
+
+constexpr std::string_view kSeparators = ",;\t|";
+constexpr int kMostTitleLines = 10;
 
 // The schema has not been checked yet, so any part of it may be missing.
 const Json& Part(const Json& object, std::string_view name) {
@@ -37,12 +43,16 @@ std::string ReadDocument(const Field& value) {
   return absl::StrReplaceAll(text, {{"\n", " "}, {"\r", " "}});
 }
 
-// JSON in which each value is text, for its column to read.
+// JSON in which each value is text, for its column to read. An integer column reads numbers too,
+// and takes 1.0 only as one.
 std::string ReadCell(const Field& value, const Json& column, bool is_element) {
   if (value.node().kind == Node::Kind::kNull) return "null";
   const bool is_array = !is_element && Is(Part(column, "mode"), "REPEATED");
   if (Is(Part(column, "type"), "JSON") && !is_array) return ReadDocument(value);
-  if (value.is_scalar()) return Json(value.Text()).dump();
+  if (value.is_scalar()) {
+    const bool whole = Is(Part(column, "type"), "INTEGER") || Is(Part(column, "type"), "INT64");
+    return whole ? ToJsonText(value.node()) : Json(value.Text()).dump();
+  }
   const auto append = [&](std::string* out, const Field& child) {
     if (value.is_map()) absl::StrAppend(out, Json(child.key()).dump(), ":");
     *out += value.is_map() ? ReadCell(child, ColumnNamed(column, child.key()), false)
@@ -82,14 +92,44 @@ void ReadList(std::vector<Field> list, const Json& schema, Rows& rows) {
   LeaveOutDefaulted(schema, rows);
 }
 
+bool NamesColumn(std::string_view line, const Json& schema) {
+  const std::vector<std::string_view> cells = absl::StrSplit(line, absl::ByAnyChar(kSeparators));
+  return std::ranges::any_of(cells, [&](std::string_view cell) {
+    cell = absl::StripSuffix(absl::StripPrefix(absl::StripAsciiWhitespace(cell), "\""), "\"");
+    return !ColumnNamed(schema, cell).is_null();
+  });
+}
+
+// Counts from 1. It is the last line that `options` skip, or else the first that is not blank.
+size_t HeaderNumber(const std::vector<std::string_view>& lines, const Json& schema,
+                    const Json& options, const Field& source) {
+  const Json& skipped = Part(options, "skipLeadingRows");
+  if (size_t number = 0;
+      skipped.is_string() && absl::SimpleAtoi(skipped.get<std::string>(), &number))
+    return std::clamp<size_t>(number, 1, lines.size());
+  const auto first = std::ranges::find_if_not(lines, &std::string_view::empty);
+  const auto named =
+      std::ranges::find_if(lines, [&](std::string_view line) { return NamesColumn(line, schema); });
+  if (named != lines.end() && named != first) {
+    const auto number = named - lines.begin() + 1;
+    source.Fail("The header seems to be line ", number,
+                ". Remove what is above it, or add load: {skipLeadingRows: ", number, "}.");
+  }
+  return first == lines.end() ? 1 : first - lines.begin() + 1;
+}
+
 // No column's name holds a separator, so the first one in the header is the file's.
-Json CsvSettings(std::string_view text) {
-  const std::string_view header = text.substr(0, text.find('\n'));
-  const size_t separator = header.find_first_of(",;\t|");
+Json CsvSettings(const Rows& rows, const Json& schema, const Json& options) {
+  std::vector<std::string_view> lines =
+      absl::StrSplit(rows.content, absl::MaxSplits('\n', kMostTitleLines + 1));
+  lines.back() = lines.back().substr(0, lines.back().find('\n'));
+  const size_t number = HeaderNumber(lines, schema, options, rows.source);
+  const std::string_view header = lines[number - 1];
+  const size_t separator = header.find_first_of(kSeparators);
   return {
       {"sourceFormat", "CSV"},
       {"fieldDelimiter", separator == std::string_view::npos ? "," : header.substr(separator, 1)},
-      {"skipLeadingRows", 1},
+      {"skipLeadingRows", number},
       {"sourceColumnMatch", "NAME"},
       {"allowQuotedNewlines", true}};
 }
@@ -106,13 +146,16 @@ void ReadFile(const Json& schema, const Json& options, const Files& files, Rows&
   }
   if (!options.contains("encoding")) rows.content = DecodeText(name, rows.content);
   if (type == "CSV" || type == "TSV") {
-    rows.load = CsvSettings(rows.content);
+    rows.load = CsvSettings(rows, schema, options);
   } else if (type != "JSONL" && type != "NDJSON" && type != "JSON" && type != "YAML" &&
              type != "YML") {
     rows.source.Fail(
         "The name must end in .csv, .tsv, .jsonl, .ndjson, .json, .yaml, .parquet, .avro or .orc.");
-  } else if (!absl::StripLeadingAsciiWhitespace(rows.content).starts_with('{')) {
-    ReadList(ParseRecords(name, rows.content), schema, rows);
+  } else {
+    const std::string_view start = absl::StripLeadingAsciiWhitespace(rows.content);
+    const bool in_lines = type == "JSONL" || type == "NDJSON";
+    if (in_lines ? start.starts_with('[') : !start.starts_with('{'))
+      ReadList(ParseRecords(name, rows.content), schema, rows);
   }
 }
 

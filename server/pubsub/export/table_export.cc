@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include <absl/container/flat_hash_set.h>
-#include <re2/re2.h>
 
 #include "server/pubsub/export/exporter.h"
 #include "server/pubsub/export/row_layout.h"
+#include "server/pubsub/export/table_id.h"
 #include "server/pubsub/limits.h"
 
 namespace sluice::pubsub {
@@ -18,19 +18,15 @@ struct OpenTable {
 };
 
 absl::StatusOr<OpenTable> Open(TableSink& tables, const ExportTarget& target) {
-  // A project id may itself have dots and a colon.
-  static const LazyRE2 kTableName = {"(.+)[.:]([^.:]+)[.]([^.:]+)"};
   const v1::BigQueryConfig& config = target.settings.bigquery_config();
-  std::string project;
-  std::string dataset;
-  std::string table;
-  if (!RE2::FullMatch(config.table(), *kTableName, &project, &dataset, &table)) {
+  const std::optional<TableId> id = TableId::Parse(config.table());
+  if (!id) {
     return InvalidArgument("Invalid bigquery_config.table ", Quote(config.table()),
                            ": it must be project.dataset.table.");
   }
   if (config.use_topic_schema()) RETURN_IF_ERROR(target.schema.status());
   ASSIGN_OR_RETURN(auto append,
-                   tables.Begin(project, dataset, table, config.drop_unknown_fields()));
+                   tables.Begin(id->project, id->dataset, id->table, config.drop_unknown_fields()));
   ASSIGN_OR_RETURN(
       RowLayout layout,
       RowLayout::Plan(target.settings, target.schema.value_or(std::nullopt), append->columns()));

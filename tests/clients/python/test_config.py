@@ -295,6 +295,18 @@ def test_an_export_says_what_it_leaves_out(tmp_path, server, config):
         assert Config(copy).get("topics/kept")
 
 
+def test_a_detached_subscription_stays_so_and_is_not_exported(server, config):
+    content = "project: shop\ntopics: [{name: orders, subscriptions: [apart]}]"
+    config.apply(content)
+    detaching = content.replace("[apart]", "[{name: apart, detached: true}]")
+    assert "detached" in config.refusal(detaching)
+    server.call("POST", "/v1/projects/shop/subscriptions/apart:detach")
+    assert config.apply(content) == {"unchanged": ["orders", "apart"]}
+    comment, exported = config.export().split("\n", 1)
+    assert re.match("# .*apart.* is left out", comment)
+    assert "apart" not in exported
+
+
 def test_an_export_leaves_out_subscriptions_that_lost_their_destination(tmp_path, server, config):
     config.apply(SHOP)
     for path in (

@@ -193,6 +193,7 @@ def test_a_call_asks_for_its_files_and_the_server_opens_none(server, config):
     [
         ("rows.jsonl", '{"s": "a"}\n\n{"t": 1}\n', "rows.jsonl:3: t: "),
         ("rows.jsonl", '{"s": "a"}\n{"s": \n', "rows.jsonl:2: "),
+        ("rows.jsonl", '// Rows\n{"s": "a"}', "rows.jsonl:1: Invalid JSON"),
         ("rows.yaml", "- s: a\n- s: [b]\n", "rows.yaml:2: [1].s: "),
         ("messages.jsonl", '{"text": "a"}\n{"id": 1}', "messages.jsonl:2: id: Unknown field"),
         ("columns.json", '[\n{"name": "s",}]', "columns.json:2: Invalid JSON"),
@@ -203,6 +204,32 @@ def test_a_call_asks_for_its_files_and_the_server_opens_none(server, config):
 )
 def test_a_mistake_in_a_file_beside_it_is_placed(config, name, content, start):
     assert config.refusal(WITH_FILES, FILES | {name: content}).startswith(start)
+
+
+def with_rows(rows):
+    columns = "[{name: id, type: INT64}, {name: s, type: STRING}]"
+    return (
+        f"project: shop\ndatasets: [{{name: d, tables: [{{name: t, schema: {columns}, {rows}}}]}}]"
+    )
+
+
+@pytest.mark.parametrize("title", ["Orders, by day\n\n", "\nsep=;\n"])
+def test_a_title_above_a_csv_header_is_named(config, title):
+    files = {"rows.csv": f'{title}"s";ID\na;1\n'}
+    assert "skipLeadingRows: 3}" in config.refusal(with_rows("rowsFile: rows.csv"), files)
+    config.apply(with_rows("rowsFile: rows.csv, load: {skipLeadingRows: 3}"), files)
+    assert config.sql("SELECT * FROM d.t") == [["1", "a"]]
+
+
+def test_blank_lines_may_come_before_a_csv_header(config):
+    config.apply(with_rows("rowsFile: rows.csv"), {"rows.csv": "\r\n\r\ns;id\r\na;1"})
+    assert config.sql("SELECT * FROM d.t") == [["1", "a"]]
+
+
+def test_a_listed_integer_may_have_a_point_as_in_json_lines(config):
+    config.apply(with_rows("rows: [{id: 1.0, s: 1.0}, {id: 007}, {id: 9223372036854775807}]"))
+    rows = [["1", "1.0"], ["7", None], ["9223372036854775807", None]]
+    assert config.sql("SELECT * FROM d.t ORDER BY id") == rows
 
 
 BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
