@@ -26,7 +26,8 @@ constexpr const char* kFooter =
 
 std::string Variable(const char* name) {
   const char* const value = std::getenv(name);
-  return value == nullptr ? "" : value;
+  // Kubernetes sets such as SLUICE_PORT=tcp://10.0.0.1:8085 beside a service of that name.
+  return value == nullptr || std::string_view(value).starts_with("tcp://") ? "" : value;
 }
 
 // A bare number is seconds.

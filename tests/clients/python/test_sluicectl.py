@@ -77,6 +77,11 @@ def test_flags_outrank_variables_in_finding_the_server(server, ctl, tmp_path):
     assert "not HOST:PORT" in ctl.fails(2, "clock", "--port", "http")
 
 
+def test_a_kubernetes_service_link_is_not_taken_for_a_port(ctl):
+    ctl.env["SLUICE_PORT"] = "tcp://127.0.0.1:1"
+    assert "frozen" in ctl("clock")
+
+
 def test_a_short_name_needs_a_project_only_where_it_is_ambiguous(ctl, pubsub):
     pubsub.topic(name="projects/one/topics/orders")
     ctl("publish", "orders", "a")
