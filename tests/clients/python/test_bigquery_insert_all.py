@@ -31,7 +31,7 @@ def test_an_insert_id_is_remembered_for_a_minute(server, bq):
     table, other = bq.table(), bq.table()
     insert(bq, table, numbered(1, 2), row_ids=["a", "a"])
     insert(bq, other, numbered(3), row_ids=["a"])
-    server.advance(30)
+    server.advance(1)
     server.restart()
     insert(bq, table, numbered(4, 5, 6), row_ids=["a", None, None])
     server.advance(61)

@@ -25,7 +25,7 @@ def noon(server):
 def test_rows_wait_in_the_buffer_and_then_move_to_their_partition(server, bq, noon):
     table = bq.table(timePartitioning=DAILY)
     bq.write(f"{table}/_default", numbered(1, 2, 3))
-    server.advance(20)
+    server.advance(1)
     server.restart()
     buffered = bq.get(table)
     assert (buffered.num_rows, buffered.streaming_buffer.estimated_rows) == (0, 3)
@@ -36,7 +36,7 @@ def test_rows_wait_in_the_buffer_and_then_move_to_their_partition(server, bq, no
         [],
     )
 
-    server.advance(10)
+    server.advance(29)
     extracted = bq.get(table)
     assert (extracted.num_rows, extracted.streaming_buffer) == (3, None)
     assert extracted.num_bytes > 0

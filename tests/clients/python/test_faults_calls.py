@@ -8,6 +8,7 @@ from google.api_core import exceptions
 from google.api_core.retry import Retry
 from google.cloud import bigquery
 from google.protobuf.empty_pb2 import Empty
+from google.pubsub_v1 import PublishRequest
 
 from harness.pubsub import texts
 from harness.server import eventually
@@ -144,12 +145,14 @@ def test_delayed_calls_hold_up_nothing_else(server, pubsub, channel):
 
 
 @pytest.mark.parametrize(("lose_reply", "stored"), [(False, []), (True, ["a"])])
-def test_a_call_that_times_out(server, pubsub, lose_reply, stored):
+def test_a_call_whose_client_gives_up(server, pubsub, channel, lose_reply, stored):
     topic, subscription = pubsub.pair()
     server.fault(method="Publish", latency="3600s", loseReply=lose_reply, count=1)
-    with pytest.raises(exceptions.DeadlineExceeded):
-        publish(pubsub, topic, timeout=0.5)
-    assert texts(pubsub.pull(subscription)) == stored
+    request = PublishRequest.serialize({"topic": topic, "messages": [{"data": b"a"}]})
+    call = channel.unary_unary("/google.pubsub.v1.Publisher/Publish").future(request)
+    eventually(lambda: not server.faults())
+    assert call.cancel()
+    eventually(lambda: texts(pubsub.pull(subscription)) == stored)
 
 
 def test_an_exhausted_quota_has_its_details(server, pubsub):

@@ -117,21 +117,22 @@ def test_a_row_between_two_insert_all_calls_is_open_to_dml(bq, server):
     table = bq.table()
     bq.rest.insert_rows_json(bq.table_id(table), numbered(1))
     bq.write(f"{table}/streams/_default", numbered(2))
-    server.advance(20)
+    server.advance(600)
     bq.rest.insert_rows_json(bq.table_id(table), numbered(3))
     bq.sql("DELETE table_1 WHERE id = 2")
-    server.advance(30 * 60 - 10)
+    server.advance(30 * 60 - 590)
     bq.sql("DELETE table_1 WHERE id = 1")
     server.restart()
     assert "streaming buffer" in bq.failure("DELETE table_1 WHERE id = 3")["message"]
     assert bq.ids(table) == [3]
 
 
+@pytest.mark.flags("--buffer-time", "3000s")  # A slow restart must not use it up.
 def test_a_statement_leaves_streamed_rows_in_the_buffer(bq, server):
     table = bq.table(timePartitioning={"type": "DAY"})
     bq.write(f"{table}/streams/_default", numbered(1))
     bq.sql("INSERT table_1 (id) VALUES (2), (3), (4)")
-    server.advance(10)
+    server.advance(1000)
     bq.write(f"{table}/streams/_default", numbered(5))
     bq.sql("BEGIN TRANSACTION; DELETE table_1 WHERE id = 4; COMMIT")
     unpartitioned = "SELECT id FROM table_1 WHERE _PARTITIONTIME IS NULL ORDER BY id"
@@ -144,7 +145,7 @@ def test_a_statement_leaves_streamed_rows_in_the_buffer(bq, server):
         inspected = server.call("GET", f"/sluice/v1/{table}")
         assert (inspected["bufferRows"], inspected["partitions"][0]["rows"]) == ("2", "2")
         server.restart()
-    server.advance(20)
+    server.advance(2000)
     assert bq.sql(unpartitioned) == [(5,)]
     assert bq.get(table).num_rows == 3
 

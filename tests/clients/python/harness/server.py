@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -128,7 +129,11 @@ class Server:
     def restart(self) -> None:
         """kill -9, then start. A frozen clock runs on for a moment and is frozen again."""
         self.kill()
-        self.start()
+        # Keeps the port from being given to another test's server meanwhile.
+        with socket.socket() as holder:
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind(("127.0.0.1", self.port))
+            self.start()
 
     def disk_usage(self) -> int:
         """The total size of the files in the data folder."""

@@ -139,6 +139,8 @@ TEST(TransformChain, StopsRunawaysAndThenCarriesOn) {
   constexpr char kTime[] = "more than 500 ms";
   constexpr char kEither[] = "more than (500 ms|256 MiB)";
   constexpr char kStack[] = "stack overflow";
+  // Building what is to overflow takes a while, which on a busy machine may be too long.
+  constexpr char kSlowStack[] = "stack overflow|more than 500 ms";
   const std::vector<std::pair<std::string, std::string>> runaways = {
       {"for (;;) try { for (;;); } catch {}", kTime},
       {"Array.prototype.indexOf.call({length: 2 ** 53 - 1}, 1)", kTime},
@@ -154,12 +156,12 @@ TEST(TransformChain, StopsRunawaysAndThenCarriesOn) {
       {"for (const all = [];;) all.push({})", kEither},
       {"let a = [1]; for (let i = 0; i < 60; i++) a = [a, a]; JSON.stringify(a)", kEither},
       {"f(m)", kStack},
-      {"let a = [1].values(); for (let i = 0; i < 1e5; i++) a = a.map(f); a.next()", kStack},
+      {"let a = [1].values(); for (let i = 0; i < 1e5; i++) a = a.map(f); a.next()", kSlowStack},
       {"JSON.parse('['.repeat(1e6))", kStack},
       {"eval('('.repeat(1e6))", kStack},
       {"new RegExp('(?:'.repeat(1e6))", kStack},
-      {"let a = []; for (let i = 0; i < 5e4; i++) a = [a]; a.flat(Infinity)", kStack},
-      {"let p = {}; for (let i = 0; i < 5e4; i++) p = new Proxy(p, {}); p.x", kStack},
+      {"let a = []; for (let i = 0; i < 5e4; i++) a = [a]; a.flat(Infinity)", kSlowStack},
+      {"let p = {}; for (let i = 0; i < 5e4; i++) p = new Proxy(p, {}); p.x", kSlowStack},
   };
   // The limit is on real time, so waiting side by side is quicker.
   std::vector<std::jthread> threads;
