@@ -153,9 +153,11 @@ def test_a_row_restriction_holds_up_nobody_and_can_be_stopped(server, channel, b
 
 
 def is_idle(server):
-    tasks = f"/proc/{server.process.pid}/task"
-    states = [Path(tasks, task, "stat").read_text().split()[2] for task in os.listdir(tasks)]
-    return "R" not in states
+    tasks = Path(f"/proc/{server.process.pid}/task").iterdir()
+    try:
+        return all((task / "stat").read_text().split()[2] != "R" for task in tasks)
+    except (FileNotFoundError, ProcessLookupError):  # A thread has just ended.
+        return False
 
 
 def test_an_idle_transaction_keeps_its_rows_and_nobody_elses(server, bq, pubsub):
