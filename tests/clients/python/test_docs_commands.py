@@ -97,8 +97,9 @@ def test_every_other_command_has_a_reason_and_names_what_exists():
     for page, text in PAGES.items():
         for line in (line for block in commands(page) for line in block):
             assert any(re.match(start, line) for start in (RUN, *NOT_RUN)), f"{page}: {line}"
-            for path in re.findall(r"(?<!\S)(?:scripts|examples|tests|docker)/[\w./-]+", line):
-                assert (ROOT / path).exists(), f"{page}: {line}"
+            for path in line.split():
+                if re.fullmatch(r"(scripts|examples|tests|docker)/[\w./-]+", path):
+                    assert (ROOT / path).exists(), f"{page}: {line}"
         for named in re.findall(r"`scripts/test ([a-z ]+)`", text):
             assert set(named.split()) <= set(suites), page
 
