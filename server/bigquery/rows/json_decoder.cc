@@ -154,7 +154,12 @@ class JsonDecoder::Walker {
  private:
   absl::Status PutMember(const Column& record, std::string_view key, Column* column,
                          json::value& value, int64_t slot) {
-    if (column != nullptr) return IsNull(value) ? absl::OkStatus() : Put(*column, value, slot);
+    if (column != nullptr) {
+      // A message's own value may take the place of the metadata that precedes it.
+      if (column->Has(slot) && dialect_ != Dialect::kSubscription) [[unlikely]]
+        return Misplaced(*column, "Multiple definition of field: ");
+      return IsNull(value) ? absl::OkStatus() : Put(*column, value, slot);
+    }
     if (ignore_unknown_fields_) return CheckSyntax(value);
     const std::string path =
         absl::StrCat(record.path(), record.path().empty() ? "" : ".", Excerpt(key));

@@ -27,6 +27,13 @@ def test_bad_rows_are_reported_by_index(bq, options, reasons, stored):
     assert bq.ids(table) == stored
 
 
+def test_a_row_with_two_values_for_a_column_is_refused(bq):
+    table = bq.table()
+    rows = [{"id": 1, "ID": 2}, {"id": 3}]
+    assert insert(bq, table, rows, skip_invalid_rows=True) == {0: "invalid"}
+    assert bq.ids(table) == [3]
+
+
 def test_an_insert_id_is_remembered_for_a_minute(server, bq):
     table, other = bq.table(), bq.table()
     insert(bq, table, numbered(1, 2), row_ids=["a", "a"])

@@ -116,6 +116,24 @@ def test_bad_records_are_skipped_up_to_the_limit(loads):
     assert len(loads.run(lines, "w", schema=COLUMNS, **JSON, **lenient)) == 2
 
 
+def test_a_repeated_json_key_is_a_bad_record(loads):
+    fields = [column("a", "INTEGER")]
+    schema = [*COLUMNS, column("r", "RECORD", "REPEATED", fields=fields)]
+    bad = {
+        b'{"id": 1, "name": "a", "id": 2}': "id",
+        b'{"name": "a", "NAME": null}': "name",
+        b'{"r": [{"a": 1}], "r": [{"a": 2}]}': "r",
+        b'{"r": [{"a": 1, "A": 2}]}': "r.a",
+    }
+    for line, path in bad.items():
+        message = loads.failure(line, schema=schema, **JSON)
+        assert f"Multiple definition of field: {path}." in message
+    lines = b"\n".join([*bad, b'{"id": 5, "r": [{"a": 1}, {"a": 2}]}'])
+    assert loads.run(lines, schema=schema, maxBadRecords=len(bad), **JSON) == [
+        (5, None, [{"a": 1}, {"a": 2}])
+    ]
+
+
 def test_csv_options(loads):
     for number, (data, settings, rows) in enumerate(
         [
