@@ -21,13 +21,14 @@ uint32_t HighestId(const Fields& fields) {
 
 }  // namespace
 
-bool AppendDecoder::LacksNewestColumn() const {
+bool AppendDecoder::IsOutdated() const {
+  if (requires_nullable_) return true;
   const uint32_t newest = HighestId(table().fields);
   return std::ranges::none_of(bound_,
                               [&](const Column* column) { return column->field().id == newest; });
 }
 
-absl::StatusOr<Column*> AppendDecoder::Bind(Column& parent, std::string_view name) {
+absl::StatusOr<Column*> AppendDecoder::Bind(Column& parent, std::string_view name, bool required) {
   const bool top = &parent == &root();
   Column* const column = top ? batch_.FindColumn(name) : parent.FindChild(name);
   if (column == nullptr) {
@@ -35,6 +36,8 @@ absl::StatusOr<Column*> AppendDecoder::Bind(Column& parent, std::string_view nam
   } else if (!bound_.insert(column).second) {
     return InvalidArgument("The writer schema has more than one field for column ", column->path(),
                            ".");
+  } else if (required && column->field().mode == Mode::kNullable) {
+    requires_nullable_ = true;
   }
   captures_changes_ |= batch_.IsPseudocolumn(column);
   return column;

@@ -40,8 +40,9 @@ class AppendDecoder {
 
   const TableDefinition& table() const { return batch_.table(); }
   bool captures_changes() const { return captures_changes_; }
-  // Whether the writer has no field for the column, at any depth, that the table gained last.
-  bool LacksNewestColumn() const;
+  // Whether the writer seems to have an earlier schema of the table: at any depth, it lacks the
+  // column that was added last, or requires a value of a NULLABLE one.
+  bool IsOutdated() const;
 
   // `rows` is the serialized `rows` of a request.
   absl::StatusOr<DecodedRows> Decode(std::string_view rows, const MissingValues& missing,
@@ -52,7 +53,7 @@ class AppendDecoder {
 
   // Finds the column for a field of the writer's, in the record `parent`. Null, with the field
   // noted as an extra one, if there is none.
-  absl::StatusOr<Column*> Bind(Column& parent, std::string_view name);
+  absl::StatusOr<Column*> Bind(Column& parent, std::string_view name, bool required);
   // Follows the last Bind for a record.
   absl::Status CheckBound(Column& record);
 
@@ -87,6 +88,7 @@ class AppendDecoder {
   std::vector<std::string> extra_fields_;
   absl::Status missing_required_;
   bool captures_changes_ = false;
+  bool requires_nullable_ = false;
   std::vector<Column*> with_default_;
   std::vector<Column*> defaulted_;  // Those of them that take it in this request.
   std::vector<RowError> errors_;

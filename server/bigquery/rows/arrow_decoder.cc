@@ -119,7 +119,7 @@ class ArrowDecoder final : public AppendDecoder {
 
   absl::Status PlanChildren(const arrow::FieldVector& fields, Column& record, ArrowPlan& plan) {
     for (const auto& field : fields) {
-      ASSIGN_OR_RETURN(Column* const column, Bind(record, field->name()));
+      ASSIGN_OR_RETURN(Column* const column, Bind(record, field->name(), !field->nullable()));
       if (column != nullptr)
         RETURN_IF_ERROR(Plan(*field->type(), *column, plan.children.emplace_back()));
     }

@@ -327,7 +327,7 @@ class ProtoDecoder final : public AppendDecoder {
       const FieldDescriptor& field = *message.field(i);
       const std::string& renamed = field.options().GetExtension(api::column_name);
       ASSIGN_OR_RETURN(Column* const column,
-                       Bind(record, renamed.empty() ? field.name() : renamed));
+                       Bind(record, renamed.empty() ? field.name() : renamed, field.is_required()));
       if (column == nullptr) continue;
       if (field.is_repeated() != column->is_array()) return Mismatch(field, *column);
 

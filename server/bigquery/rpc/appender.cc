@@ -198,13 +198,13 @@ absl::StatusOr<std::string> Appender::Append(const AppendRequest& request) {
   return response.SerializeAsString();
 }
 
-// A writer that was between connections at the change is known by the column that it lacks.
+// A writer that was between connections at the change is known by its own schema.
 bool Appender::ShouldAnnounceSchema() {
   Destination& to = *current_;
   const uint64_t version = to.decoder->table().schema_version;
   const bool first = !std::exchange(to.has_appended, true);
   return std::exchange(to.announced_schema_version, version) != version ||
-         (first && version > 0 && to.decoder->LacksNewestColumn());
+         (first && version > 0 && to.decoder->IsOutdated());
 }
 
 // A decoder keeps as much memory as its largest request needed.

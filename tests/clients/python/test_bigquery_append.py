@@ -196,6 +196,19 @@ def test_a_writer_between_connections_learns_of_a_new_column(bq):
         assert "updated_schema" not in bq.append(stream, numbered(4), up_to_date)
 
 
+def test_a_writer_between_connections_learns_of_a_relaxed_column(bq):
+    table = bq.table([column("id", "INTEGER", "REQUIRED")])
+    stream = f"{table}/_default"
+    strict, lenient = RowType(id="int64"), RowType(id="int64")
+    [field] = strict.descriptor.field
+    field.label = field.LABEL_REQUIRED
+    assert "updated_schema" not in bq.append(stream, numbered(1), strict)
+    bq.set_columns(table, [column("id", "INTEGER")])
+    [relaxed] = bq.append(stream, numbered(2), strict).updated_schema.fields
+    assert relaxed.mode.name == "NULLABLE"
+    assert "updated_schema" not in bq.append(stream, numbered(3), lenient)
+
+
 def test_the_offset_is_judged_before_the_rows(bq):
     stream = bq.stream(bq.table([column("id", "INTEGER", "REQUIRED")]), "COMMITTED")
     row_type = RowType(id="int64")
