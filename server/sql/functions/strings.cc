@@ -192,17 +192,18 @@ Value Reverse(const Call& call) {
 
 Value Split(const Call& call) {
   const std::string_view delimiter = call.size() > 1 ? call.bytes(1) : ",";
-  Values parts;
-  const auto add = [&](std::string_view part) {
-    CheckElements("SPLIT", parts.size() + 1);
-    parts.emplace_back(part);
+  const auto for_each_part = [&](const auto& visit) {
+    if (delimiter.empty() && !call.bytes(0).empty()) {
+      for (std::string_view rest = call.bytes(0); !rest.empty(); rest = Skip(call, rest, 1))
+        visit(First(call, rest, 1));
+    } else {
+      for (const std::string_view part : absl::StrSplit(call.bytes(0), delimiter)) visit(part);
+    }
   };
-  if (delimiter.empty() && !call.bytes(0).empty()) {
-    for (std::string_view rest = call.bytes(0); !rest.empty(); rest = Skip(call, rest, 1))
-      add(First(call, rest, 1));
-  } else {
-    for (const std::string_view part : absl::StrSplit(call.bytes(0), delimiter)) add(part);
-  }
+  if (size_t count = 0; call.bytes(0).size() >= limits::kGeneratedElements)
+    for_each_part([&](std::string_view) { CheckElements("SPLIT", ++count); });
+  Values parts;
+  for_each_part([&](std::string_view part) { parts.emplace_back(part); });
   return parts;
 }
 

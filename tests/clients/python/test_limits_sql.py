@@ -91,7 +91,7 @@ def test_what_would_grow_without_bound_is_refused(server, bq, subtests):
     ("query", "reason"),
     [
         ("SELECT " + times(5000, "REPEAT(REPEAT('a', 1000), 1000)"), "500 MB of constants"),
-        ("SELECT SPLIT(REPLACE(REPEAT('a', 1000000), 'a', REPEAT(',', 90)))", "is 10000000"),
+        ("SELECT SPLIT(REPLACE(REPEAT('a', 1000000), 'a', REPEAT(',', 20)))", "is 10000000"),
     ],
     ids=["constants", "elements"],
 )
