@@ -6,6 +6,7 @@
 
 #include "server/common/log.h"
 #include "server/common/status.h"
+#include "storage/damage.h"
 
 namespace sluice::storage {
 namespace {
@@ -22,6 +23,12 @@ rocksdb::DBOptions DatabaseOptions() {
   options.max_total_wal_size = 64 * kMiB;
   // SpaceReclaimer flushes what was replayed, once the server is answering.
   options.avoid_flush_during_recovery = true;
+  // Otherwise a flush that was queued when a write failed can take the place of the recovery's
+  // own, and then be dropped, so that the recovery waits for ever.
+  options.atomic_flush = true;
+  // CheckForDamage lets through only logs whose last write is unfinished, and says what is wrong
+  // with any other.
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kSkipAnyCorruptedRecords;
   options.allow_fallocate = false;
   options.avoid_flush_during_shutdown = true;
   options.avoid_unnecessary_blocking_io = true;
@@ -29,6 +36,7 @@ rocksdb::DBOptions DatabaseOptions() {
   options.stats_persist_period_sec = 0;
   options.info_log_level = rocksdb::WARN_LEVEL;
   options.keep_log_file_num = 2;
+  options.db_host_id = "";  // Or every table file would name this machine.
   return options;
 }
 
@@ -91,18 +99,29 @@ class RocksCursor final : public Cursor {
 
 absl::Status ToStatus(const rocksdb::Status& status) {
   if (status.ok()) return absl::OkStatus();
-  const std::string message = "Sluice's storage failed: " + status.ToString();
-  if (status.IsNoSpace()) return absl::ResourceExhaustedError(message);
-  if (status.IsCorruption()) return absl::DataLossError(message);
-  return absl::InternalError(message);
+  if (status.IsNoSpace()) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "The disk that holds Sluice's data folder is full. Writes resume once it has room. (",
+        status.ToString(), ")"));
+  }
+  if (status.IsCorruption()) {
+    return absl::DataLossError(
+        absl::StrCat("Sluice's data folder is damaged (", status.ToString(),
+                     "). Restore it from a copy; or, to start afresh, delete it or choose another "
+                     "--data-dir."));
+  }
+  return absl::InternalError("Sluice's storage failed: " + status.ToString());
 }
 
-absl::StatusOr<std::unique_ptr<Database>> Database::Open(const Store::Options& options) {
+absl::StatusOr<std::unique_ptr<Database>> Database::Open(const Store::Options& options,
+                                                         rocksdb::Env& env) {
   std::unique_ptr<Database> database(new Database());
   rocksdb::DBOptions database_options = DatabaseOptions();
+  database_options.env = &env;
+  database_options.listeners.push_back(database->recovery_);
   std::string path = "/sluice";
   if (options.in_memory) {
-    database->memory_env_.reset(rocksdb::NewMemEnv(rocksdb::Env::Default()));
+    database->memory_env_.reset(rocksdb::NewMemEnv(&env));
     database_options.env = database->memory_env_.get();
   } else {
     ASSIGN_OR_RETURN(database->folder_, DataFolder::Claim(options.folder));
@@ -113,6 +132,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const Store::Options& o
   const std::vector<rocksdb::ColumnFamilyDescriptor> families = {
       {rocksdb::kDefaultColumnFamilyName, FamilyOptions(8 * kMiB, 4 << 10, cache)},
       {"bulk", FamilyOptions(32 * kMiB, 32 << 10, cache)}};
+  RETURN_IF_ERROR(ToStatus(CheckForDamage(path, database_options, families)));
   RETURN_IF_ERROR(ToStatus(
       rocksdb::DB::Open(database_options, path, families, &database->families_, &database->db_)));
   return database;
@@ -148,7 +168,7 @@ absl::StatusOr<std::optional<std::string>> Database::Get(std::string_view key,
 }
 
 void Database::SyncLog() const {
-  if (memory_env_ != nullptr) return;
+  if (memory_env_ != nullptr || recovery_->needed()) return;
   if (const absl::Status synced = ToStatus(db_->SyncWAL()); !synced.ok()) {
     log::Error(synced.message());
   }

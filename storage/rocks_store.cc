@@ -85,7 +85,7 @@ class RocksStore final : public DatabaseReader<Store> {
       }
     }
 
-    RETURN_IF_ERROR(ToStatus(database_->db().Write(write_options_, &writes)));
+    RETURN_IF_ERROR(ToStatus(database_->Write(write_options_, writes)));
     if (!write_options_.sync) log_sync_.Request();
     for (KeyRange& range : deleted) reclaimer_.OnDeleted(std::move(range));
     return absl::OkStatus();
@@ -136,7 +136,11 @@ class RocksStore final : public DatabaseReader<Store> {
 };
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const Options& options) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Database> database, Database::Open(options));
+  return OpenStore(options, *rocksdb::Env::Default());
+}
+
+absl::StatusOr<std::unique_ptr<Store>> OpenStore(const Store::Options& options, rocksdb::Env& env) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Database> database, Database::Open(options, env));
   ASSIGN_OR_RETURN(const auto reserved, database->Get(ReservedIdsKey(), nullptr));
   uint64_t next_id = 0;
   if (!absl::SimpleAtoi(reserved.value_or("1"), &next_id)) {

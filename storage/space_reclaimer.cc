@@ -73,20 +73,23 @@ void SpaceReclaimer::FlushIfWorthwhile() const {
   LogFailure(database_.db().Flush(options, database_.families()));
 }
 
-void SpaceReclaimer::Compact(const KeyRange& span) {
+bool SpaceReclaimer::Compact(const KeyRange& span) {
   rocksdb::CompactRangeOptions options;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
   options.canceled = &stopping_;
   const rocksdb::Slice begin(span.begin);
   const rocksdb::Slice end(span.end);
-  LogFailure(database_.db().CompactRange(options, database_.FamilyOf(span.begin), &begin, &end));
+  const rocksdb::Status status =
+      database_.db().CompactRange(options, database_.FamilyOf(span.begin), &begin, &end);
+  LogFailure(status);
+  return status.ok();
 }
 
 void SpaceReclaimer::ForgetNotes(const KeyRange& span) const {
   rocksdb::WriteBatch batch;
   const KeyRange notes = {std::string(NoteKey(span.begin)), std::string(NoteKey(span.end))};
   for (const auto note = database_.Scan(notes, nullptr); note->Next();) batch.Delete(note->key());
-  if (batch.Count() > 0) LogFailure(database_.db().Write({}, &batch));
+  if (batch.Count() > 0) LogFailure(database_.Write({}, batch));
 }
 
 void SpaceReclaimer::Reclaim() {
@@ -107,8 +110,9 @@ void SpaceReclaimer::Reclaim() {
     } while (next != ranges.end() && next->first.front() == span.begin.front() &&
              BytesOnDisk(span.end, next->first) < kLargestBridgedGap);
 
-    if (dead_bytes >= kWorthwhileBytes) Compact(span);
+    const bool failed = dead_bytes >= kWorthwhileBytes && !Compact(span);
     if (stopping_) return;
+    if (failed) continue;  // The next deletion brings another try.
     ForgetNotes(span);
     if (dead_bytes >= kWorthwhileBytes || dead_bytes == 0) ranges.erase(first, next);
   }

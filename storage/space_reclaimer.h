@@ -29,7 +29,7 @@ class SpaceReclaimer {
   static void Merge(KeyRange range, EndByBegin& ranges);
   uint64_t BytesOnDisk(const std::string& begin, const std::string& end) const;
   void FlushIfWorthwhile() const;
-  void Compact(const KeyRange& span);
+  bool Compact(const KeyRange& span);
   void ForgetNotes(const KeyRange& span) const;
   void Reclaim();
 

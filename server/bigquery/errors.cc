@@ -65,6 +65,8 @@ std::string ReasonOf(const absl::Status& error) {
       return "duplicate";
     case absl::StatusCode::kFailedPrecondition:
       return "conditionNotMet";
+    case absl::StatusCode::kResourceExhausted:  // Clients would retry an internalError for minutes.
+      return "quotaExceeded";
     case absl::StatusCode::kInvalidArgument:
     case absl::StatusCode::kUnimplemented:
       return std::string(error.GetPayload(kReasonPayload).value_or(absl::Cord("invalid")));

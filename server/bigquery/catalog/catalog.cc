@@ -224,15 +224,13 @@ absl::Status Catalog::DeleteDataset(const DatasetName& name, bool with_contents)
 // `write` takes `mutex_` and keeps it.
 absl::Status Catalog::EraseDatasets(DatasetRange datasets, storage::Batch& batch,
                                     absl::FunctionRef<absl::Status()> write) {
+  std::vector<Table*> tables;
   for (const auto& [name, dataset] : datasets) {
     batch.Delete(keys::Datasets().Number(dataset->id));
     batch.DeleteRange(keys::Routines().Number(dataset->id).All());
-    for (const auto& [key, entry] : dataset->tables) {
-      entry.table->Close();
-      keys::EraseTable(entry.table->id(), batch);
-    }
+    for (const auto& [key, entry] : dataset->tables) tables.push_back(entry.table.get());
   }
-  RETURN_IF_ERROR(write());
+  RETURN_IF_ERROR(EraseWith(tables, batch, write));
   datasets_.erase(datasets.begin(), datasets.end());
   return absl::OkStatus();
 }
@@ -275,14 +273,14 @@ absl::Status Catalog::InstallTable(const std::shared_ptr<Table>& draft, bool rep
   const std::lock_guard changing(changing_);
   ASSIGN_OR_RETURN(const auto found, FindDataset(definition->name.parent));
   Dataset& dataset = *found->second;
-  storage::Batch batch;
+  std::vector<Table*> replaced;
   if (const auto old = FindTable(definition->name); old.ok()) {
     if (!replace) return errors::TableExists(definition->name);
-    old->second->table->Close();
-    keys::EraseTable(old->second->table->id(), batch);
+    replaced.push_back(old->second->table.get());
   }
+  storage::Batch batch;
   batch.Put(keys::Tables().Number(draft->id()), Serialize(dataset.id, *definition));
-  RETURN_IF_ERROR(commit(batch));
+  RETURN_IF_ERROR(EraseWith(replaced, batch, [&] { return commit(batch); }));
   const std::lock_guard lock(mutex_);
   dataset.tables[dataset.KeyOf(definition->name.table)] = {draft, ScheduleExpiry(*definition)};
   on_tables_changed_();
@@ -383,26 +381,44 @@ absl::Status Catalog::DeleteTable(const TableName& name) {
 absl::Status Catalog::EraseTable(const TableName& name) {
   ASSIGN_OR_RETURN(const auto found, FindTable(name));
   const auto [dataset, entry] = found;
-  entry->table->Close();
   storage::Batch batch;
-  keys::EraseTable(entry->table->id(), batch);
-  RETURN_IF_ERROR(environment_.store.Write(batch));
+  RETURN_IF_ERROR(
+      EraseWith({entry->table.get()}, batch, [&] { return environment_.store.Write(batch); }));
   const std::lock_guard lock(mutex_);
   dataset->tables.erase(dataset->KeyOf(name.table));
   on_tables_changed_();
   return absl::OkStatus();
 }
 
-Timer Catalog::ScheduleExpiry(const TableDefinition& table) {
+absl::Status Catalog::EraseWith(const std::vector<Table*>& tables, storage::Batch& batch,
+                                absl::FunctionRef<absl::Status()> write) {
+  for (Table* table : tables) {
+    table->Close();
+    keys::EraseTable(table->id(), batch);
+  }
+  absl::Status written = write();
+  if (written.ok()) return written;
+  for (Table* table : tables) table->Reopen();
+  on_tables_changed_();  // An export may have found its table closed.
+  return written;
+}
+
+Timer Catalog::ScheduleExpiry(const TableDefinition& table, absl::Time earliest) {
+  static constexpr absl::Duration kPauseAfterFailure = absl::Seconds(10);
   if (table.expires == absl::InfiniteFuture()) return {};
   const auto expire = [this, name = table.name] {
     const std::lock_guard changing(changing_);
     const auto found = FindTable(name);
     if (!found.ok() || found->second->table->definition()->expires > Now()) return;
-    if (const absl::Status erased = EraseTable(name); !erased.ok()) log::Error(erased.message());
+    if (const absl::Status erased = EraseTable(name); !erased.ok()) {
+      log::Error(erased.message());
+      TableEntry& entry = *found->second;
+      entry.expiry = ScheduleExpiry(*entry.table->definition(), Now() + kPauseAfterFailure);
+    }
   };
-  return environment_.runtime.clock.Schedule(
-      table.expires, [this, expire] { environment_.runtime.workers.Post(expire); });
+  return environment_.runtime.clock.Schedule(std::max(table.expires, earliest), [this, expire] {
+    environment_.runtime.workers.Post(expire);
+  });
 }
 
 }  // namespace sluice::bigquery

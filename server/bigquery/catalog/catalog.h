@@ -107,7 +107,10 @@ class Catalog {
   absl::Status EraseDatasets(DatasetRange datasets, storage::Batch& batch,
                              absl::FunctionRef<absl::Status()> write);
   absl::Status EraseTable(const TableName& name);
-  Timer ScheduleExpiry(const TableDefinition& table);
+  // Adds the tables' deletion to `batch` and calls `write`. If that fails, they serve as before.
+  absl::Status EraseWith(const std::vector<Table*>& tables, storage::Batch& batch,
+                         absl::FunctionRef<absl::Status()> write);
+  Timer ScheduleExpiry(const TableDefinition& table, absl::Time earliest = absl::InfinitePast());
   absl::Time Now() const { return environment_.runtime.clock.Now(); }
 
   const Environment environment_;

@@ -188,6 +188,7 @@ absl::Status Jobs::Load() {
 
 void Jobs::StageReset(const ProjectScope& project, storage::Batch& batch) {
   CancelAll(project);
+  RecordUnstored();
   batch.DeleteRange((project.all() ? keys::Jobs() : JobsOf(project.id)).All());
 }
 
@@ -315,8 +316,12 @@ void Jobs::Run(const std::shared_ptr<Running>& running) {
   if (Member(job["configuration"], "dryRun") == true) {
     job["jobReference"].erase("jobId");
     job.erase("id");
-  } else if (const absl::Status recorded = Record(job); !recorded.ok()) {
+  } else if (const absl::Status recorded = Record(job); recorded.ok()) {
+    RecordUnstored();
+  } else {
     log::Error(absl::StrCat("Job ", name.job, " could not be stored: ", recorded.message()));
+    const std::lock_guard lock(unstored_mutex_);
+    unstored_[name] = job;
   }
   std::unique_lock lock(mutex_);
   const auto waiters = std::move(running->waiters);
@@ -424,18 +429,35 @@ absl::Status Jobs::Record(const Json& job) {
   return absl::OkStatus();
 }
 
+void Jobs::RecordUnstored() {
+  if (const std::lock_guard lock(unstored_mutex_); unstored_.empty()) return;
+  const std::scoped_lock lock(mutex_, unstored_mutex_);
+  std::erase_if(unstored_, [&](const auto& entry) {
+    if (!environment_.store.Put(KeyOf(entry.first), Serialize(entry.second)).ok()) return false;
+    finished_.push_back(entry.first);
+    return true;
+  });
+}
+
+absl::StatusOr<Json> Jobs::Parse(std::string_view stored) const {
+  ASSIGN_OR_RETURN(Json job, ParseJson(stored));
+  const std::lock_guard lock(unstored_mutex_);
+  const auto ended = unstored_.find(NameOf(job));
+  return ended == unstored_.end() ? std::move(job) : Json(ended->second);
+}
+
 absl::StatusOr<Json> Jobs::Get(const JobName& name) const {
   ASSIGN_OR_RETURN(const auto stored, environment_.store.Get(KeyOf(name)));
   if (!stored)
     return absl::NotFoundError(absl::StrCat("Not found: Job ", name.project, ":", name.job));
-  return ParseJson(*stored);
+  return Parse(*stored);
 }
 
 absl::StatusOr<std::vector<Json>> Jobs::List(const std::string& project) const {
   std::vector<Json> jobs;
   RETURN_IF_ERROR(environment_.store.ForEach(
       JobsOf(project).All(), [&](std::string_view, std::string_view value) -> absl::Status {
-        ASSIGN_OR_RETURN(jobs.emplace_back(), ParseJson(value));
+        ASSIGN_OR_RETURN(jobs.emplace_back(), Parse(value));
         return absl::OkStatus();
       }));
   std::ranges::reverse(jobs);
@@ -450,6 +472,7 @@ absl::StatusOr<Json> Jobs::Cancel(const JobName& name) {
 }
 
 absl::Status Jobs::Delete(const JobName& name) {
+  RecordUnstored();
   ASSIGN_OR_RETURN(const Json job, Get(name));
   if (job["status"]["state"] != "DONE")
     return InvalidArgument("A job that is still running cannot be deleted.");

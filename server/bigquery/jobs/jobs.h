@@ -91,6 +91,9 @@ class Jobs {
   void ParkSoon(const std::shared_ptr<OpenSession>& open);
   // Stores a job that is done, and lets the oldest go.
   absl::Status Record(const Json& job);
+  void RecordUnstored();
+  // The job of a stored record, as it really stands.
+  absl::StatusOr<Json> Parse(std::string_view stored) const;
   void CancelAll(const ProjectScope& project);
 
   Catalog& catalog_;
@@ -104,6 +107,9 @@ class Jobs {
   std::map<JobName, std::shared_ptr<Running>> running_;
   std::map<std::shared_ptr<sql::Cancellation>, std::string> project_by_task_;
   std::deque<JobName> finished_;
+  // Jobs whose end the store refused, and which it still shows as running. Taken after `mutex_`.
+  mutable std::mutex unstored_mutex_;
+  std::map<JobName, Json> unstored_;
   std::map<std::string, std::shared_ptr<OpenSession>> sessions_;
   WorkerPool threads_;
 };

@@ -84,6 +84,8 @@ int HttpStatusOf(absl::StatusCode code) {
       return 409;
     case absl::StatusCode::kFailedPrecondition:
       return 412;
+    case absl::StatusCode::kResourceExhausted:
+      return 403;
     default:
       return 500;
   }

@@ -128,7 +128,6 @@ absl::Status Stage(Prepared& prepared, Table::Transaction& transaction, storage:
     transaction.RemindAt(transaction.now() + kTimeToPurge);
   }
   RevealAdded(prepared, transaction);
-  // The first table to commit writes the batch for all.
   batch.Put(keys::Progress(view.table_id), progress.SerializeAsString());
   return absl::OkStatus();
 }
@@ -157,11 +156,10 @@ absl::Status CommitMutations(std::span<const Mutation* const> mutations, storage
     RETURN_IF_ERROR(Stage(prepared, transaction, batch));
     transactions.push_back(std::move(transaction));
   }
-  for (Table::Transaction& transaction : transactions) {
-    RETURN_IF_ERROR(transaction.Commit());
-    batch = {};
-  }
-  return absl::OkStatus();
+  RETURN_IF_ERROR(provisional.store().Write(std::exchange(batch, {})));
+  absl::Status status;
+  for (Table::Transaction& transaction : transactions) status.Update(transaction.OnWritten());
+  return status;
 }
 
 absl::Status Settle(Table& table) {

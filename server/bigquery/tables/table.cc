@@ -131,6 +131,14 @@ void Table::Close() {
   MaybeWakeWaiters();
 }
 
+void Table::Reopen() {
+  const std::lock_guard lock(mutex_);
+  closed_ = false;
+  timer_due_ = absl::InfiniteFuture();
+  old_views_.TidySoon();
+  MaybeScheduleMaintenance();
+}
+
 absl::Time Table::ExtractionDue() const {
   if (state_.end == state_.progress.extracted_end()) return absl::InfiniteFuture();
   if (state_.bytes_appended - state_.bytes_extracted > kFullBufferBytes)
@@ -262,11 +270,14 @@ void Table::Transaction::Retire(std::span<const Leftover> leftovers) {
 }
 
 absl::Status Table::Transaction::Commit() {
-  Table& table = *table_;
   if (progress_changed_)
-    batch_->Put(keys::Progress(table.id_), state_.progress.SerializeAsString());
-  RETURN_IF_ERROR(table.environment_.store.Write(*batch_));
+    batch_->Put(keys::Progress(table_->id_), state_.progress.SerializeAsString());
+  RETURN_IF_ERROR(table_->environment_.store.Write(*batch_));
+  return OnWritten();
+}
 
+absl::Status Table::Transaction::OnWritten() {
+  Table& table = *table_;
   const bool extracted = state_.progress.extracted_end() != table.state_.progress.extracted_end();
   if (state_.progress.epoch() != table.state_.progress.epoch())
     table.retained_until_ = absl::InfinitePast();

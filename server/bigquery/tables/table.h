@@ -65,6 +65,8 @@ class Table : public std::enable_shared_from_this<Table> {
 
   // Waits for work in progress. Afterwards everything answers NOT_FOUND and nothing is written.
   void Close();
+  // Undoes that, for a deletion that could not be stored.
+  void Reopen();
 
  private:
   struct State {
@@ -134,6 +136,8 @@ class Table::Transaction {
   void RemindAt(absl::Time time) { state_.chores_due = std::min(state_.chores_due, time); }
 
   absl::Status Commit();
+  // Commit's second half, for a transaction whose batch, with its progress, has been written.
+  absl::Status OnWritten();
 
  private:
   Transaction(Table& table, storage::Batch& batch);

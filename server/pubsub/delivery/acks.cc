@@ -31,7 +31,7 @@ absl::StatusOr<AckTexts> Apply(Subscription& subscription, const AckTexts& texts
     ids.push_back(id.value_or(AckId()));  // No delivery has the number 0.
   }
   ASSIGN_OR_RETURN(const std::vector<AckId> refused, apply(ids, now));
-  RETURN_IF_ERROR(subscription.backlog().Save());
+  RETURN_IF_ERROR(subscription.SaveBacklog());
 
   AckTexts failed;
   if (!exactly_once || refused.empty()) return failed;

@@ -151,7 +151,12 @@ void Snapshot::Forget() {
 }
 
 void Snapshot::OnExpired() {
-  if (const absl::Status deleted = Delete(); !deleted.ok()) log::Error(deleted.message());
+  constexpr absl::Duration kPause = absl::Seconds(10);
+  const absl::Status deleted = Delete();
+  if (deleted.ok()) return;
+  log::Error(deleted.message());
+  Clock& clock = broker_.runtime.clock;
+  expiry_ = broker_.Schedule(clock, clock.Now() + kPause, *this, &Snapshot::OnExpired);
 }
 
 v1::Snapshot Snapshot::Describe() const {

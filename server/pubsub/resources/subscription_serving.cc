@@ -38,10 +38,19 @@ absl::StatusOr<absl::Time> Subscription::Use() {
   return now;
 }
 
+absl::Status Subscription::SaveBacklog() {
+  absl::Status saved = backlog_->Save();
+  if (saved.ok()) return saved;
+  // As after a restart, the backlog becomes what is stored.
+  const int64_t settled = backlog_->settled();
+  if (Open().ok()) history_.settled_by_earlier_backlogs += settled;
+  return saved;
+}
+
 void Subscription::NoteActivity(absl::Time now) {
   last_active_ = now;
   if (now - FromProto(record_.active_time()) < kActivityPrecision) return;
-  if (const absl::Status saved = Save(record_); !saved.ok()) log::Error(saved.message());
+  if (const absl::Status saved = Save(record_); !saved.ok()) Warn(saved.message());
 }
 
 absl::Status Subscription::AddClient(std::shared_ptr<Consumer> consumer) {
@@ -198,8 +207,13 @@ absl::Status Subscription::Dispatch(absl::Time now) {
     }
   }
 
-  // An exactly-once lease is stored before it is sent.
-  status.Update(backlog_->Save());
+  // An exactly-once lease is stored before it is sent. Other deliveries need not wait for the disk.
+  if (const absl::Status saved = backlog_->Save(); backlog_->policy().exactly_once) {
+    status.Update(saved);
+  } else if (!saved.ok()) {
+    Warn(saved.message());
+    WakeBy(now + kPauseAfterError);
+  }
   auto batch = batches.begin();
   for (const std::shared_ptr<Consumer>& consumer : served) {
     if (status.ok()) {

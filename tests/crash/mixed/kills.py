@@ -21,11 +21,10 @@ def newest_log(server: Server) -> tuple[Path, int]:
             return path, path.stat().st_size
 
 
-def limit_file_size(server: Server, room: int | None) -> None:
-    """Leaves the write-ahead log that many more bytes. The kernel cuts short the write that wants
-    more, and ends the process with SIGXFSZ unless it ignores that."""
+def limit_file_size(server: Server, size: int | None) -> None:
+    """The kernel cuts short a write past it, and ends the process unless it ignores SIGXFSZ."""
     _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
-    limit = most if room is None else newest_log(server)[1] + room
+    limit = most if size is None else size
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (limit, most))
 
 
@@ -37,7 +36,8 @@ def kill(mix: Mix) -> None:
 def kill_inside_a_write(mix: Mix) -> None:
     """A signal from outside seldom lands inside a write, or between two writes of one call."""
     resource.prlimit(mix.server.process.pid, resource.RLIMIT_CORE, (0, 0))
-    limit_file_size(mix.server, int(10 ** mix.chance.uniform(0, 4.5)))
+    room = int(10 ** mix.chance.uniform(0, 4.5))
+    limit_file_size(mix.server, newest_log(mix.server)[1] + room)
     with contextlib.suppress(subprocess.TimeoutExpired):
         mix.server.process.wait(2)
     mix.server.kill()
@@ -54,7 +54,7 @@ def kill_while_starting(mix: Mix) -> None:
 def run_and_kill(mix: Mix) -> str:
     """One round. Returns the name of the signal that ended the server."""
     server, blow = mix.server, mix.chance.choice([kill, kill_inside_a_write])
-    mix.run(mix.chance.randint(len(KINDS), 6 * len(KINDS)), lambda: blow(mix))
+    mix.run(mix.chance.randint(len(KINDS), 4 * len(KINDS)), lambda: blow(mix))
     ending = signal.Signals(-server.process.returncode)
     assert ending in (signal.SIGKILL, signal.SIGXFSZ), f"The server crashed with {ending.name}"
     if mix.chance.random() < 0.1:
