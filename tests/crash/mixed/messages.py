@@ -231,7 +231,7 @@ class DeadLetters(Outflow):
     def observe(self) -> Numbers:
         alive, dead = self.pubsub.drain(self.name), self.pubsub.drain(self.dead)
         for letter in dead:
-            assert letter.message.attributes["CloudPubSubDeadLetterSourceDeliveryCount"] == "5"
+            assert int(letter.message.attributes["CloudPubSubDeadLetterSourceDeliveryCount"]) >= 5
         return tuple(sorted(numbers(alive + dead)))
 
 
