@@ -302,6 +302,7 @@ std::string Statement::CreateTable(const ast::Ddl& ddl) {
   }
   Create(name, resource, derived, plan ? &*plan : nullptr, ddl.replace);
   if (ddl.temporary) temporaries[ddl.name.back()] = name;
+  if (found.ok() && job_.session.transaction) job_.session.transaction->erase((*found)->id());
   statistics_["schema"] = resource["schema"];
   return found.ok() ? "REPLACE" : "CREATE";
 }

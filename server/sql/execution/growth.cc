@@ -17,7 +17,7 @@ constexpr int64_t kMostCopies = 256;
 class Growth {
  public:
   void Visit(const Relation& relation) {
-    const int64_t reads_before = reads_;
+    const int64_t reads_before = relation.kind == Step::kCte ? std::exchange(reads_, 0) : 0;
     for (const RelationPtr& input : relation.inputs) Visit(*input);
     if (relation.condition) Weigh(*relation.condition);
     for (const Computed& computed : relation.computed) {
@@ -34,11 +34,12 @@ class Growth {
         Raise(relation.columns[i]->column, Weigh(*operands[i]));
     }
     if (relation.kind == Step::kCte)
-      ctes_[relation.cte] = {&relation, std::exchange(reads_, reads_before) - reads_before};
+      ctes_[relation.cte] = {&relation, std::exchange(reads_, reads_before)};
     if (relation.kind == Step::kCteRef) VisitReference(relation);
     if (relation.kind == Step::kScan) CountReads(1);
   }
 
+  int64_t reads() const { return reads_; }
   std::set<ColumnId> TakeBarriers() { return std::move(barriers_); }
 
  private:
@@ -73,13 +74,8 @@ class Growth {
     if (weight > 1) weights_[column] = std::max(weights_[column], weight);
   }
 
-  void CountReads(int64_t count) {
-    reads_ += count;
-    if (reads_ > limits::kReads) {
-      Fail("The query is too complex: it reads tables and WITH subqueries more than ",
-           limits::kReads, " times, once each view and WITH subquery is expanded");
-    }
-  }
+  // It stops just past the limit, which a WITH subquery that nothing reads is free to pass.
+  void CountReads(int64_t count) { reads_ = std::min<int64_t>(reads_ + count, limits::kReads + 1); }
 
   std::map<int, Cte> ctes_;
   std::map<ColumnId, int64_t> weights_;
@@ -93,6 +89,10 @@ class Growth {
 std::set<ColumnId> CheckGrowth(const Relation& root) {
   Growth growth;
   growth.Visit(root);
+  if (growth.reads() > limits::kReads) {
+    Fail("The query is too complex: it reads tables and WITH subqueries more than ", limits::kReads,
+         " times, once each view and WITH subquery is expanded");
+  }
   return growth.TakeBarriers();
 }
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <span>
 
 #include <absl/functional/function_ref.h>
 #include <re2/re2.h>
@@ -70,6 +71,23 @@ void Step(const Call& call, std::string_view& text) {
   call.Has(0, Kind::kBytes) ? text.remove_prefix(1) : static_cast<void>(TakeCodePoint(text));
 }
 
+// Finds the first match in `rest`, which is the end of `text`.
+bool Search(const Call& call, const RE2& regex, std::string_view text, std::string_view rest,
+            std::span<std::string_view> match) {
+  for (size_t from = text.size() - rest.size(); regex.Match(
+           text, from, text.size(), RE2::UNANCHORED, match.data(), static_cast<int>(match.size()));
+       ++from) {
+    CheckInterrupt();  // Each search may read all the rest.
+    from = match[0].data() - text.data();
+    // \B also matches between the bytes of a character.
+    const bool inside = from < text.size() && (text[from] & 0xc0) == 0x80;
+    if (inside && match[0].empty() && call.Has(0, Kind::kString)) continue;
+    CheckWhole(call, match[0]);
+    return true;
+  }
+  return false;
+}
+
 // Visits the group of each match, or else the whole match, from the position that the third
 // argument gives, while `visit` returns true. A group that took no part has no data.
 void ForEachMatch(const Call& call, absl::FunctionRef<bool(std::string_view)> visit) {
@@ -87,11 +105,9 @@ void ForEachMatch(const Call& call, absl::FunctionRef<bool(std::string_view)> vi
     if (text.empty()) return;
   }
   std::array<std::string_view, 2> match;
-  for (std::string_view rest = text; regex.Match(text, text.size() - rest.size(), text.size(),
-                                                 RE2::UNANCHORED, match.data(), groups + 1);) {
-    CheckWhole(call, match[0]);
+  for (std::string_view rest = text;
+       Search(call, regex, text, rest, std::span(match).first(groups + 1));) {
     if (groups > 0) CheckWhole(call, match[1]);
-    CheckInterrupt();  // Each search may read all the rest.
     if (!visit(match[groups])) return;
     rest = {match[0].end(), text.end()};
     if (match[0].empty() && !rest.empty()) Step(call, rest);
@@ -146,10 +162,8 @@ Value Replace(const Call& call) {
   const int groups = 1 + RE2::MaxSubmatch(rewrite);
   std::array<std::string_view, 10> match;
   std::string_view rest = input;
-  for (const char* last_end = nullptr; regex.Match(input, input.size() - rest.size(), input.size(),
-                                                   RE2::UNANCHORED, match.data(), groups);) {
-    CheckInterrupt();
-    CheckWhole(call, match[0]);
+  for (const char* last_end = nullptr;
+       Search(call, regex, input, rest, std::span(match).first(groups));) {
     CheckValueBytes(text.size() + references * match[0].size());
     text.append(rest.begin(), match[0].begin());
     rest = {match[0].end(), input.end()};

@@ -160,6 +160,11 @@ def is_idle(server):
         return False
 
 
+def test_subqueries_that_nothing_reads_do_not_count(bq):
+    steps = "".join(f", t{n + 1} AS (SELECT a.n FROM t{n} a, t{n} b)" for n in range(20))
+    assert bq.sql(f"WITH t0 AS (SELECT 1 AS n){steps} SELECT n FROM t2") == [(1,)]
+
+
 def test_an_idle_transaction_keeps_its_rows_and_nobody_elses(server, bq, pubsub):
     bq.sql("CREATE TABLE t AS SELECT 1 AS n; CREATE TABLE u AS SELECT 1 AS n")
     topic, subscription = pubsub.pair()
@@ -174,10 +179,15 @@ def test_an_idle_transaction_keeps_its_rows_and_nobody_elses(server, bq, pubsub)
 
     loser = begin("UPDATE t SET n = 2 WHERE TRUE")
     winner = begin("UPDATE u SET n = 2 WHERE TRUE; SELECT * FROM t")
+    replacer = begin(
+        "CREATE TEMP TABLE x AS SELECT 1 AS n;"
+        "CREATE OR REPLACE TEMP TABLE x AS SELECT n + 1 n FROM x"
+    )
     pubsub.subscriber.delete_subscription(subscription=subscription)
     pubsub.publisher.delete_topic(topic=topic)
     eventually(lambda: server.disk_usage() < 16 * MIB)
 
+    assert bq.sql("SELECT n FROM x", **replacer) == [(2,)]
     bq.sql("INSERT t VALUES (7); DELETE t WHERE n = 1; INSERT u VALUES (8)")
     server.advance(3600)
     assert bq.sql("SELECT t.n, u.n FROM t, u", **winner) == [(1, 2)]
