@@ -153,6 +153,9 @@ class SharedPort final : public Port {
     std::array<char, kHttp2Preface.size()> first{};
     error_code error;
     socket.receive(asio::buffer(first), Socket::message_peek, error);
+    // A late event of a closed socket can wake the one that took its place.
+    if (error == asio::error::would_block)
+      return AwaitFirstBytes(loop, std::make_unique<Client>(std::move(client)));
     if (error || socket.set_option(Socket::receive_low_watermark(1), error)) return;
     if (first[0] == kTlsHandshake && tls_ != nullptr) {
       tls_->Serve(std::move(client));

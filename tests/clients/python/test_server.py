@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -293,3 +294,17 @@ def test_memory_is_given_back_after_a_burst(server, pubsub):
     pubsub.publisher.delete_topic(topic=topic)
     assert busy > 100
     eventually(lambda: resident_mebibytes() < 50)
+
+
+def test_every_one_of_many_brief_connections_is_answered(server):
+    """One in a thousand was dropped, when an event of a closed socket woke its successor."""
+
+    def visit(count):
+        address = ("127.0.0.1", server.port)
+        for client in [socket.create_connection(address, PATIENCE) for _ in range(count)]:
+            with client:
+                client.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+                assert client.recv(1000).startswith(b"HTTP/1.1 200")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(visit, [1, 2, 3, 4] * 400))
