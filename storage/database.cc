@@ -140,6 +140,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const Store::Options& o
 
 Database::~Database() {
   if (db_ == nullptr) return;
+  recovery_->Stop(*db_);
   SyncLog();
   for (rocksdb::ColumnFamilyHandle* family : families_) db_->DestroyColumnFamilyHandle(family);
 }
