@@ -208,6 +208,7 @@ class JsonDecoder {
 absl::StatusOr<Json> ParseJson(simdjson::dom::parser& parser, std::string_view text) {
   parser.number_as_string(true);
   Json json;
+  if (text.empty()) text = "";  // The parser copies from the pointer, which must not be null.
   const simdjson::error_code error = parser.parse(text.data(), text.size()).get(json);
   if (error == simdjson::SUCCESS) return json;
   if (error == simdjson::DEPTH_ERROR)
