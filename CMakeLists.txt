@@ -2,6 +2,9 @@ cmake_minimum_required(VERSION 3.28)
 project(Sluice VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Settings.cmake)
+if(SLUICE_SANITIZER)
+  include(cmake/Sanitizers.cmake)
+endif()
 include(cmake/Targets.cmake)
 
 find_package(Threads REQUIRED)

@@ -21,7 +21,8 @@ function(sluice_test name)
   target_compile_options(${name}_test PRIVATE -O0)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
-  add_dependencies(tests ${name}_test)
+  set_tests_properties(${name} PROPERTIES LABELS googletest)
+  add_dependencies(googletests ${name}_test)
 endfunction()
 
 # sluice_protos(NAME PROTOS... LINK LIBRARIES...): generated code as libsluice_NAME.

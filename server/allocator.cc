@@ -1,6 +1,9 @@
 // Puts mimalloc in place of malloc and new for the whole process. conda-forge builds it without its
 // own override, and gRPC allocates so often that glibc's allocator costs a tenth of a call.
 
+// A sanitizer brings its own.
+#ifndef SLUICE_SANITIZED
+
 #include <malloc.h>
 #include <mimalloc-new-delete.h>
 #include <mimalloc.h>
@@ -19,3 +22,5 @@ int posix_memalign(void** block, size_t alignment, size_t size) noexcept {
 size_t malloc_usable_size(void* block) noexcept { return mi_usable_size(block); }
 
 }  // extern "C"
+
+#endif

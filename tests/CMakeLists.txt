@@ -1,6 +1,8 @@
 find_package(GTest CONFIG REQUIRED)
 enable_testing()
 add_custom_target(tests)
+add_custom_target(googletests)
+add_dependencies(tests googletests)
 
 file(GLOB_RECURSE suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 list(FILTER suites EXCLUDE REGEX "^CMakeLists.txt$|node_modules")

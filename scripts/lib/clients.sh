@@ -3,6 +3,12 @@
 # shellcheck source=scripts/lib/toolchain.sh
 source "$(dirname "${BASH_SOURCE[0]}")/toolchain.sh"
 
+# Each test starts its own server; nothing in the caller's environment may redirect or reconfigure it.
+isolate_tests() {
+  unset PUBSUB_EMULATOR_HOST BIGQUERY_EMULATOR_HOST "${!SLUICE_@}"
+  export no_proxy="127.0.0.1,localhost${no_proxy:+,$no_proxy}"
+}
+
 install_python_packages() {
   python -m venv --clear "$root/.venv"
   "$root/.venv/bin/pip" install --quiet --no-compile --no-deps --requirement "$root/requirements.txt"

@@ -2,7 +2,6 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -10,6 +9,7 @@ from google.api_core.exceptions import BadRequest
 
 from harness.bigquery import COLUMNS, column
 from harness.loads import avro, orc, parquet
+from harness.pressure import MIB, memory_cap
 
 PARQUET = {"sourceFormat": "PARQUET"}
 ORC = {"sourceFormat": "ORC"}
@@ -184,15 +184,11 @@ def test_a_parquet_page_must_match_its_checksum(loads):
 
 
 def test_rows_that_compress_well_are_decoded_a_few_at_a_time(server, loads):
-    def peak():
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) << 10
-
     table = pa.table({"text": pa.chunked_array([pa.array(["x" * 250_000] * 20)] * 100)})
-    before = peak()
-    for data, settings in [(parquet(table), PARQUET), (orc(table, compression="zstd"), ORC)]:
-        assert loads.start(data, settings["sourceFormat"], **settings).result().output_rows == 2000
-        assert peak() - before < 2000 * 250_000
+    with memory_cap(server, 2000 * 250_000 // MIB):
+        for data, settings in [(parquet(table), PARQUET), (orc(table, compression="zstd"), ORC)]:
+            job = loads.start(data, settings["sourceFormat"], **settings)
+            assert job.result().output_rows == 2000
 
 
 def test_the_last_file_or_a_reference_gives_the_schema(loads):

@@ -1,6 +1,7 @@
 """A server short of memory or file descriptors, and clients that misbehave on a raw socket."""
 
 import contextlib
+import os
 import re
 import resource
 import socket
@@ -29,6 +30,9 @@ def memory_cap(server: Server, mebibytes: int) -> Iterator[None]:
 
     The system refuses it any more a little further on, so that a failure spares the machine.
     """
+    if "TEST_SANITIZER" in os.environ:  # Its own memory would be most of the figure.
+        yield
+        return
     pid = server.process.pid
     before = resource.prlimit(pid, resource.RLIMIT_DATA)
     ceiling = memory(server, "VmData") + (mebibytes + 3072) * MIB
