@@ -1,12 +1,14 @@
 #include "server/sql/execution/engine.h"
 
 #include <cstdlib>
+#include <optional>
 #include <vector>
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/match.h>
 
 #include "server/sql/execution/callbacks.h"
+#include "server/sql/execution/crew.h"
 #include "server/sql/execution/vectors.h"
 
 namespace sluice::sql {
@@ -23,6 +25,18 @@ namespace {
   if (absl::StrContains(message, "Out of Memory")) throw OutOfMemory();
   if (absl::StrContains(message, "Overflow")) Fail(message);
   throw Refusal(absl::StrCat("this form of query (", message, ")"));
+}
+
+// Stops DuckDB from running threads of its own. Returns how many it plans for.
+int64_t TakeOverThreads(duckdb_connection connection) {
+  duckdb_result result{};
+  const absl::Cleanup release = [&] { duckdb_destroy_result(&result); };
+  const bool taken = duckdb_query(connection,
+                                  "SET external_threads = current_setting('threads'); "
+                                  "SELECT current_setting('threads')",
+                                  &result) == DuckDBSuccess;
+  if (!taken) throw Error(absl::InternalError("The executor refused its setting external_threads"));
+  return duckdb_value_int64(&result, 0, 0);
 }
 
 }  // namespace
@@ -46,12 +60,16 @@ class Engine::Database {
     if (duckdb_open_ext(nullptr, &handle_, config, nullptr) != DuckDBSuccess)
       throw Error(absl::InternalError("The executor did not start."));
     Use(RegisterScan);
+    Use([&](duckdb_connection connection) { crew_.emplace(handle_, TakeOverThreads(connection)); });
   }
   Database(const Database&) = delete;
   ~Database() {
+    crew_.reset();
     for (duckdb_connection& connection : idle_) duckdb_disconnect(&connection);
     duckdb_close(&handle_);
   }
+
+  Crew& crew() { return *crew_; }
 
   void Use(absl::FunctionRef<void(duckdb_connection)> work) {
     duckdb_connection connection = nullptr;
@@ -75,6 +93,7 @@ class Engine::Database {
 
  private:
   duckdb_database handle_ = nullptr;
+  std::optional<Crew> crew_;
   std::mutex mutex_;
   std::vector<duckdb_connection> idle_;
 };
@@ -140,6 +159,7 @@ void Engine::Run(Program& program, Cancellation& cancellation,
     on_cancel([connection] { duckdb_interrupt(connection); });
     duckdb_prepare(connection, program.sql.c_str(), &statement);
     check(duckdb_prepare_error(statement));
+    const Crew::Shift shift(database().crew());
     // Starting a query clears an earlier interrupt, so the check must come after it.
     check(duckdb_pending_prepared_streaming(statement, &pending) == DuckDBSuccess
               ? nullptr
