@@ -23,7 +23,15 @@ using DataType = std::shared_ptr<arrow::DataType>;
 
 constexpr int64_t kColumnBufferBytes = 256 << 10;
 constexpr int64_t kFirstBatchRows = 16;
+// Batches are this many times the usual size, so that sharing out their columns is worth while.
+constexpr int64_t kBatchScale = 4;
 constexpr int64_t kBytesPerErrand = 1 << 20;
+constexpr int64_t kSmallestSharedFile = 1 << 20;
+
+int64_t RowsPerBatch(int64_t bytes, int64_t rows) {
+  const int64_t usual = BatchRows(bytes, rows);
+  return usual == 1 ? 1 : kBatchScale * usual;
+}
 
 // A writer's own schema, which Arrow keeps in a Parquet file, has many forms of the same values.
 DataType Plain(const DataType& type) {
@@ -128,6 +136,7 @@ class ParquetReader final : public FileReader {
  public:
   ParquetReader(const File& file, RowSink& sink)
       : file_(file), sink_(sink), reader_(OpenParquetFile(file)) {
+    reader_->set_use_threads(sink.workers() != nullptr && file.size >= kSmallestSharedFile);
     for (const parquet::arrow::SchemaField& stored : reader_->manifest().schema_fields) {
       Column* const column = Bind(file, sink.options(), sink.batch().root(), stored.field->name());
       if (column == nullptr) continue;
@@ -181,7 +190,7 @@ class ParquetReader final : public FileReader {
       if (Rows batch = batches_ ? file_.Take(batches_->Next()) : nullptr) return batch;
       if (next_group_ == reader_->num_row_groups()) return nullptr;
       const auto group = reader_->parquet_reader()->metadata()->RowGroup(next_group_);
-      most_rows_ = BatchRows(group->total_byte_size(), group->num_rows());
+      most_rows_ = RowsPerBatch(group->total_byte_size(), group->num_rows());
       // A dictionary hides how large the rows are, so each batch sets the size of the next.
       reader_->set_batch_size(leaves_.empty() ? most_rows_ : std::min(most_rows_, kFirstBatchRows));
       batches_ = file_.Take(reader_->GetRecordBatchReader({next_group_++}, leaves_));
@@ -208,7 +217,7 @@ class ParquetReader final : public FileReader {
         bytes += arrow::util::TotalBufferSize(*array);
         batch.arrays.push_back(std::move(array));
       }
-      reader_->set_batch_size(std::min(most_rows_, BatchRows(bytes, batch.length)));
+      reader_->set_batch_size(std::min(most_rows_, RowsPerBatch(bytes, batch.length)));
       total += bytes + batch.length;
     }
     return some;

@@ -40,12 +40,11 @@ absl::Status ForEachMember(json::value value, Visit visit) {
   json::object object;
   RETURN_IF_ERROR(Checked(value.get(object)));
   for (auto member : object) {
-    std::string_view key;
-    json::value inner;
-    RETURN_IF_ERROR(Checked(member.escaped_key().get(key)));
-    if (HasEscape(key)) RETURN_IF_ERROR(Checked(member.unescaped_key().get(key)));
-    RETURN_IF_ERROR(Checked(member.value().get(inner)));
-    RETURN_IF_ERROR(visit(key, inner));
+    RETURN_IF_ERROR(Checked(member.error()));
+    json::field& field = member.value_unsafe();  // Copying it costs a tenth of a row.
+    std::string_view key = field.escaped_key();
+    if (HasEscape(key)) RETURN_IF_ERROR(Checked(field.unescaped_key().get(key)));
+    RETURN_IF_ERROR(visit(key, field.value()));
   }
   return absl::OkStatus();
 }
