@@ -2,6 +2,7 @@
 #include <array>
 #include <deque>
 
+#include <absl/base/no_destructor.h>
 #include <arrow/array/array_base.h>
 #include <arrow/compute/cast.h>
 #include <arrow/compute/exec.h>
@@ -115,6 +116,18 @@ Json ScalarField(const File& file, const Options& options, const std::string& na
   return FieldOf(name, *ours, mode);
 }
 
+// Arrow trims each buffer that it has filled, which the system's pool does by copying it.
+class UntrimmedPool final : public arrow::ProxyMemoryPool {
+ public:
+  UntrimmedPool() : ProxyMemoryPool(Pool()) {}
+
+  arrow::Status Reallocate(int64_t old_size, int64_t new_size, int64_t alignment,
+                           uint8_t** buffer) override {
+    if (new_size > 0 && new_size <= old_size) return arrow::Status::OK();
+    return ProxyMemoryPool::Reallocate(old_size, new_size, alignment, buffer);
+  }
+};
+
 // It holds a page of each column at a time, however large the row groups are.
 std::unique_ptr<parquet::arrow::FileReader> OpenParquetFile(const File& file) {
   parquet::ReaderProperties pages(Pool());
@@ -124,10 +137,11 @@ std::unique_ptr<parquet::arrow::FileReader> OpenParquetFile(const File& file) {
   parquet::ArrowReaderProperties arrays(false);
   arrays.set_pre_buffer(false);
   arrays.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
+  static absl::NoDestructor<UntrimmedPool> pool;
   parquet::arrow::FileReaderBuilder builder;
   if (const arrow::Status opened = builder.Open(file.open(), pages); !opened.ok())
     file.Fail("Input file is not in Parquet format. " + opened.message());
-  return file.Take(builder.memory_pool(Pool())->properties(arrays)->Build());
+  return file.Take(builder.memory_pool(pool.get())->properties(arrays)->Build());
 }
 
 // Matches a file's schema with the sink's columns, and then takes its batches, while a worker
