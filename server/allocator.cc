@@ -20,6 +20,10 @@ int posix_memalign(void** block, size_t alignment, size_t size) noexcept {
   return mi_posix_memalign(block, alignment, size);
 }
 size_t malloc_usable_size(void* block) noexcept { return mi_usable_size(block); }
+int malloc_trim(size_t /*kept*/) noexcept {
+  mi_collect(/*force=*/true);
+  return 1;
+}
 
 }  // extern "C"
 

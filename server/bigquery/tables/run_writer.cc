@@ -1,10 +1,12 @@
 #include "server/bigquery/tables/run_writer.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include <arrow/buffer.h>
 #include <arrow/type.h>
+#include <malloc.h>
 
 #include "server/bigquery/rows/arrow_util.h"
 #include "server/bigquery/rows/row_batch.h"
@@ -83,6 +85,15 @@ std::vector<SortedRow> Sort(const Fields& clustering, const Chunk& all, std::str
   return sorted;
 }
 
+// The large buffers of runs pass between threads, and the allocator spreads them over ever more
+// pages. In a long stretch of such work, this has it give back those that are free.
+void MaybeTrimMemory(size_t bytes_written) {
+  constexpr size_t kBytesPerTrim = 256 << 20;
+  static std::atomic<size_t> total = 0;
+  if (total.fetch_add(bytes_written) % kBytesPerTrim + bytes_written >= kBytesPerTrim)
+    malloc_trim(0);
+}
+
 class RunWriter {
  public:
   RunWriter(storage::Store& store, const View& view, uint64_t run_id, bool loaded, absl::Time now)
@@ -144,6 +155,7 @@ class RunWriter {
     segment.set_stored_bytes(std::ssize(block));
     segment.set_split(std::ssize(block) >= kSmallestSplitSegment);
     if (block.empty()) return absl::OkStatus();
+    MaybeTrimMemory(block.size());
     const keys::Key key = prefix_.Number(segment.number());
     if (!segment.split()) return writer_.Put(key.Number(0), std::string(block));
     while (!block.empty()) {
