@@ -22,7 +22,7 @@ class MessageFile final : public pubsub::ObjectSink::Object {
   absl::Status Append(int64_t count, std::string_view bytes) override {
     if (container_) return container_->WriteBlock(count, bytes);
     const arrow::Status written = object_->stream()->Write(bytes);
-    return written.ok() ? absl::OkStatus() : InvalidArgument(written.message());
+    return written.ok() ? absl::OkStatus() : InvalidArgument(written.ToString());
   }
 
   absl::Status Commit() override {

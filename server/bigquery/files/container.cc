@@ -226,7 +226,7 @@ absl::Status ContainerWriter::WriteBlock(int64_t count, std::string_view datums)
 
 absl::Status ContainerWriter::WriteWithSync(std::string bytes) {
   const arrow::Status written = output_->Write(bytes += sync_);
-  return written.ok() ? absl::OkStatus() : InvalidArgument(written.message());
+  return written.ok() ? absl::OkStatus() : InvalidArgument(written.ToString());
 }
 
 }  // namespace sluice::bigquery::files

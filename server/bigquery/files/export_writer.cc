@@ -237,7 +237,7 @@ absl::StatusOr<ExportWriter::Factory> ForAvro(const Fields& fields, const Export
 }  // namespace
 
 absl::Status ExportWriter::Written(const arrow::Status& status) {
-  return status.ok() ? absl::OkStatus() : InvalidArgument("Failed to export: ", status.message());
+  return status.ok() ? absl::OkStatus() : InvalidArgument("Failed to export: ", status.ToString());
 }
 
 absl::StatusOr<ExportWriter::Factory> ExportWriter::For(const Fields& fields,
