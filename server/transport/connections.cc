@@ -7,6 +7,7 @@
 #include <absl/strings/str_cat.h>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -81,24 +82,30 @@ void Connections::SweepSoon() {
   });
 }
 
-// Runs only while some client is awaited.
+// Runs only while some client has a time limit.
 void Connections::Sweep() {
   sweep_due_ = false;
   const std::lock_guard lock(mutex_);
   std::vector<std::pair<Clock::time_point, Seat*>> awaited;
   size_t held = 0;
   for (Seat* const seat : seats_) {
-    if (seat->state_ != Seat::State::kAwaiting) continue;
+    if (seat->state_ == Seat::State::kIdle || seat->state_ == Seat::State::kBusy) continue;
     awaited.emplace_back(seat->since_.load(), seat);
     held += seat->held_bytes_;
   }
   std::ranges::sort(awaited);
   const Clock::time_point now = Clock::now();
   size_t closed = 0;
+  bool again = false;
   for (const auto& [since, seat] : awaited) {
     const size_t bytes = std::min<size_t>(seat->held_bytes_, held);
     const bool costly = held > kMostHeldBytes && bytes > 0;
-    if (now - since < (costly ? kLongestCostlyStall : kLongestStall)) continue;
+    if (!costly && seat->state_ != Seat::State::kAwaiting) continue;
+    if (costly ? now - since < kLongestCostlyStall || seat->IsReady()
+               : now - since < kLongestStall) {
+      again = true;
+      continue;
+    }
     held -= bytes;
     HangUp(*seat);
     ++closed;
@@ -108,7 +115,7 @@ void Connections::Sweep() {
                               kLongestStall.count(), " s, or ", kLongestCostlyStall.count(),
                               " s while they hold more than ", kMostHeldBytes >> 20, " MiB."));
   }
-  if (closed < awaited.size()) SweepSoon();
+  if (again) SweepSoon();
 }
 
 Connections::Seat::~Seat() {
@@ -116,11 +123,17 @@ Connections::Seat::~Seat() {
   if (place_ != all_->seats_.end()) all_->seats_.erase(place_);
 }
 
-void Connections::Seat::AwaitClient(size_t held_bytes) {
+void Connections::Seat::Await(State state, size_t held_bytes) {
   since_.store(Clock::now(), std::memory_order_relaxed);
   held_bytes_.store(held_bytes, std::memory_order_relaxed);
-  state_ = State::kAwaiting;
+  state_ = state;
   all_->SweepSoon();
+}
+
+bool Connections::Seat::IsReady() const {
+  pollfd wanted = {.fd = descriptor_, .events = POLLIN};
+  if (state_ == State::kSending) wanted.events = POLLOUT;
+  return poll(&wanted, 1, 0) > 0;
 }
 
 void Connections::Seat::Idle() {

@@ -54,8 +54,12 @@ class Connections::Seat {
   // An error if every other seat was busy. It is for the owner to tell the client.
   const absl::Status& admission() const { return admission_; }
 
-  // The client owes the rest of a request, or has a reply to take. To be said again at each step.
-  void AwaitClient(size_t held_bytes = 0);
+  // The client is to start its first request, or to close its end.
+  void AwaitClient() { Await(State::kAwaiting, 0); }
+  // It owes the rest of a body, or has a reply to take. To be said again at each step. It may pause
+  // for as long as it likes, as under a debugger, unless too much memory is held that way.
+  void AwaitBody(size_t held_bytes) { Await(State::kReceiving, held_bytes); }
+  void AwaitReading(size_t held_bytes) { Await(State::kSending, held_bytes); }
   // The client owes nothing, and would lose nothing by having to connect again.
   void Idle();
   // The client is waiting for the server.
@@ -67,7 +71,11 @@ class Connections::Seat {
 
  private:
   friend class Connections;
-  enum class State { kAwaiting, kIdle, kBusy };
+  enum class State { kAwaiting, kReceiving, kSending, kIdle, kBusy };
+
+  void Await(State state, size_t held_bytes);
+  // True where the client has done its part, and it is the server that is behind.
+  bool IsReady() const;
 
   const std::shared_ptr<Connections> all_;
   const int descriptor_;

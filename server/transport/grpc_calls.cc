@@ -215,7 +215,11 @@ class DirectHandler final : public grpc::internal::MethodHandler {
     auto call = std::make_shared<GrpcUnaryCall>(
         std::make_shared<CoreCall>(given.call->call(), given.call_requester),
         request.value_or(grpc::Slice()));
-    request.ok() ? handler_(call) : call->Reply(request.status());
+    try {
+      request.ok() ? handler_(call) : call->Reply(request.status());
+    } catch (const std::exception& fault) {
+      call->Reply(absl::InternalError(fault.what()));
+    }
     FollowUp([call = std::move(call)] { GrpcUnaryCall::WatchIfWaiting(call); });
   }
 

@@ -179,18 +179,14 @@ void FitToClient(google::rpc::Status& status, grpc_call* call) {
   // The message is sent twice, and some clients count the details as base64.
   const size_t others = 512 + 2 * status.message().size();
   const size_t room = (limit - std::min(limit, others)) / 4 * 3;
+  if (status.ByteSizeLong() <= room) return;
   for (google::protobuf::Any& detail : *status.mutable_details()) {
     google::rpc::ErrorInfo info;
-    size_t size = status.ByteSizeLong();
-    if (size <= room || !detail.UnpackTo(&info)) continue;
-    auto& entries = *info.mutable_metadata();
-    for (auto entry = entries.begin(); entry != entries.end() && size > room;
-         entry = entries.erase(entry)) {
-      constexpr size_t kLeastFraming = 6;
-      size -= entry->first.size() + entry->second.size() + kLeastFraming;
-    }
+    if (!detail.UnpackTo(&info)) continue;
+    // All of it goes: Java takes an ack id that a list lacks for one that succeeded.
+    info.clear_metadata();
     detail.set_value(info.SerializeAsString());
-    status.mutable_message()->append(" Only some are listed: raise grpc.max_metadata_size.");
+    status.mutable_message()->append(" There are too many to list: raise grpc.max_metadata_size.");
   }
 }
 

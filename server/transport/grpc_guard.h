@@ -26,7 +26,7 @@ std::unique_ptr<grpc_event_engine::experimental::EventEngine::Endpoint> ToGuarde
 absl::StatusOr<grpc::Slice> ReadMessage(const grpc_byte_buffer* buffer);
 absl::StatusOr<grpc::Slice> ReadMessage(const grpc::ByteBuffer& buffer);
 
-// Leaves out as much of an ErrorInfo's metadata as the client of `call` has no room for, since it
+// Leaves out an ErrorInfo's metadata if the client of `call` has no room for it, since it
 // would otherwise see a failure of the transport in place of the error.
 void FitToClient(google::rpc::Status& status, grpc_call* call);
 

@@ -223,7 +223,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void ReadBody(const error_code& error) {
     if (error || parser_->is_done()) return OnRequest(error);
-    seat_->AwaitClient(parser_->get().body().text.size());
+    seat_->AwaitBody(parser_->get().body().text.size());
     parser_->eager(true);
     http::async_read_some(socket_, buffer_, *parser_, Then(&Connection::ReadBody));
   }
@@ -284,7 +284,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Write(const error_code& error) {
     if (error) return;
     if (serializer_->is_done()) return OnSent();
-    seat_->AwaitClient(response_.body().size());
+    seat_->AwaitReading(response_.body().size());
     http::async_write_some(socket_, *serializer_, Then(&Connection::Write));
   }
 

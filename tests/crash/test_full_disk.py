@@ -38,21 +38,22 @@ def fill(filler, pubsub, topic):
 def test_pubsub_is_read_while_the_disk_is_full_and_written_afterwards(server, filler, pubsub):
     topic, subscription = pubsub.pair()
     pubsub.publish(topic, "a", "b")
-    for new in "cd":
+    for new in ["cd", "ef"]:
         fill(filler, pubsub, topic)
         refusal = server.request("PUT", f"/v1/{pubsub.name('topics')}")
         assert (refusal.status, FULL in refusal.json["error"]["message"]) == (429, True)
         assert [t.name for t in pubsub.publisher.list_topics(project=pubsub.project)] == [topic]
-        leased = pubsub.pull(subscription)
+        held, acked = pubsub.pull(subscription)
         with pytest.raises(ResourceExhausted, match=FULL):
-            pubsub.ack(subscription, leased)
-        again = pubsub.pull(subscription)
-        assert texts(again) == texts(leased) != []
+            pubsub.ack(subscription, [acked])
+        assert pubsub.pull(subscription) == []
 
         filler.unlink()
-        pubsub.publisher.publish(topic=topic, messages=[{"data": new.encode()}], retry=None)
-        pubsub.ack(subscription, again)
-    assert texts(pubsub.drain(subscription)) == ["d"]
+        messages = [{"data": text.encode()} for text in new]
+        pubsub.publisher.publish(topic=topic, messages=messages, retry=None)
+        pubsub.ack(subscription, [held])
+    server.advance(600)
+    assert texts(pubsub.drain(subscription)) == ["e", "f"]
     assert server.log.count("ERROR: The disk") == server.log.count("takes writes again") == 2
 
 

@@ -65,7 +65,7 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   absl::StatusOr<absl::Time> Use();
   // As Use, for the server's own work, which does not keep a subscription from expiring.
   absl::StatusOr<absl::Time> CatchUp();
-  // Stores what a client has done to the backlog, or undoes it if the store refuses.
+  // Stores what a client has done to the backlog. A refused exactly-once change is undone.
   absl::Status SaveBacklog();
   // For a Pull or a stream.
   absl::Status AddClient(std::shared_ptr<Consumer> consumer);

@@ -40,8 +40,9 @@ absl::StatusOr<absl::Time> Subscription::Use() {
 
 absl::Status Subscription::SaveBacklog() {
   absl::Status saved = backlog_->Save();
-  if (saved.ok()) return saved;
-  // As after a restart, the backlog becomes what is stored.
+  // Other acks hold in memory, and Dispatch stores them when it can.
+  if (saved.ok() || !backlog_->policy().exactly_once) return saved;
+  // As after a restart, the backlog becomes what is stored, leases included.
   const int64_t settled = backlog_->settled();
   if (Open().ok()) history_.settled_by_earlier_backlogs += settled;
   return saved;

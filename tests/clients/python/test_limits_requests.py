@@ -192,7 +192,7 @@ def test_a_compressed_file_is_measured_as_it_is_inflated(server, bq, loads):
 
 
 @pytest.mark.parametrize(("room", "all_listed"), [(None, False), (1 << 20, True)])
-def test_failed_ack_ids_are_listed_as_far_as_the_client_has_room(server, project, room, all_listed):
+def test_failed_ack_ids_are_listed_if_the_client_has_room(server, project, room, all_listed):
     options = [("grpc.max_metadata_size", room)] if room else []
     with grpc.insecure_channel(server.address, options) as channel:
         pubsub = PubSub(channel, project)
@@ -202,6 +202,5 @@ def test_failed_ack_ids_are_listed_as_far_as_the_client_has_room(server, project
         server.advance(61)
         with pytest.raises(InvalidArgument) as caught:
             pubsub.ack(subscription, lapsed)
-    assert set(caught.value.metadata) <= {message.ack_id for message in lapsed}
-    assert len(caught.value.metadata) >= (1000 if all_listed else 80)
+    assert set(caught.value.metadata or ()) == {each.ack_id for each in lapsed if all_listed}
     assert ("grpc.max_metadata_size" in caught.value.message) != all_listed

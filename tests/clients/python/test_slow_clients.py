@@ -101,12 +101,15 @@ def test_stalled_requests_that_hold_much_are_closed(server, clients):
 
 
 @pytest.mark.slow
-def test_a_minutes_silence_ends_a_request_but_not_an_idle_connection(server, clients):
+def test_a_minutes_silence_ends_only_a_connection_that_has_asked_nothing(server, clients):
     idle = clients.enter_context(connect(server, head("GET", "/")))
     read_until(idle, b"Ok\n")
-    for client in [clients.enter_context(connect(server, first)) for first in HALF_SENT]:
+    paused = clients.enter_context(connect(server, head("PUT", TOPIC, "Content-Length: 2") + b"{"))
+    for client in [clients.enter_context(connect(server, first)) for first in HALF_SENT[:2]]:
         client.settimeout(2 * PATIENCE)
         assert read_to_end(client) == b""
+    paused.sendall(b"}")
+    read_until(paused, b"topics/orders")
     idle.sendall(head("GET", "/"))
     read_until(idle, b"Ok\n")
 
