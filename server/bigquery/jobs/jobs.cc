@@ -251,7 +251,7 @@ absl::StatusOr<std::function<void()>> Jobs::RunTask(const std::string& project, 
     RETURN_IF_ERROR(CheckRoom());
     project_by_task_[cancellation] = project;
   }
-  const auto cancel = [cancellation] { cancellation->Cancel(); };
+  auto cancel = [cancellation] { cancellation->Cancel(); };
   threads_.Post([this, cancellation, cancel, task = std::move(task)] {
     Clock& clock = environment_.runtime.real_clock;
     const Timer timeout = clock.Schedule(clock.Now() + options_.timeout, cancel);

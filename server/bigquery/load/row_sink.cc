@@ -55,11 +55,13 @@ absl::Status RowSink::Complete(int64_t slot) {
 }
 
 bool RowSink::AddColumns(int64_t count, absl::FunctionRef<bool(int64_t)> fill) {
-  return defaulted_.empty() && batch_.AddColumns(count, [&](int64_t first) {
-    bool filled = fill(first);
-    for (int64_t slot = first; filled && !constants_.empty() && slot < first + count; ++slot)
-      filled = Complete(slot).ok();
-    return filled;
+  if (!defaulted_.empty()) return false;
+  return batch_.AddColumns(count, [&](int64_t first) {
+    if (!fill(first)) return false;
+    for (int64_t slot = first; !constants_.empty() && slot < first + count; ++slot) {
+      if (!Complete(slot).ok()) return false;
+    }
+    return true;
   });
 }
 
