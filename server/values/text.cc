@@ -59,9 +59,8 @@ void AppendDouble(std::string& out, double number) {
 std::optional<double> ParseDouble(std::string_view text) {
   double number = 0;
   // Thrice as fast, but it takes no spaces, plus sign or number out of range.
-  const char* const end = text.data() + text.size();
-  if (const auto read = std::from_chars(text.data(), end, number);
-      read.ec == std::errc() && read.ptr == end)
+  if (const auto read = std::from_chars(text.begin(), text.end(), number);
+      read.ec == std::errc() && read.ptr == text.end())
     return number;
   if (!absl::SimpleAtod(text, &number)) return std::nullopt;
   // An overflow must not pass for a spelled-out infinity.

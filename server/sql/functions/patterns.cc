@@ -175,7 +175,7 @@ Value Replace(const Call& call) {
     } else {
       // Nothing is replaced right where the last match ended.
       Step(call, rest);
-      text.append(last_end, rest.data());
+      text.append(std::string_view(last_end, rest.begin()));
     }
   }
   CheckWhole(call, text.append(rest));

@@ -200,7 +200,7 @@ TEST_F(DiskFailureTest, AFailureInTheBackgroundIsRecoveredFrom) {
 }
 
 TEST_F(DiskFailureTest, APowerCutLeavesAnEarlierStateAndWithSyncTheLatest) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   Reopen();
   for (int cut = 0; cut < 30; ++cut) {
     const bool sync = cut % 3 == 0;
